@@ -1,0 +1,1 @@
+"""From a graph of primitives to a Program: differentiate, find loops, fuse, plan memory."""

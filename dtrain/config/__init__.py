@@ -1,0 +1,1 @@
+"""The block language of job files."""

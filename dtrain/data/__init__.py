@@ -1,0 +1,1 @@
+"""The reader and writer contracts, and what plugins build on."""

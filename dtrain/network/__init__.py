@@ -1,0 +1,1 @@
+"""The named graph, and the definitions of its nodes."""

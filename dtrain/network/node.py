@@ -1,0 +1,62 @@
+"""One named computation in a network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dtrain.errors import DtrainError, Location
+
+# Dimensions as CNTK writes them, the fastest-varying first. Arrays have them reversed.
+Shape = tuple[int, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """An operation, its inputs and its settings. `create_node` makes one, and `Network.validate` infers its shape.
+
+    `attributes` is plain JSON data. `value` is what a model stores for a parameter or a statistic: an array with
+    the axes of `shape` reversed, so that its memory is CNTK's. `initializer` makes that array once the shape is known.
+    """
+
+    name: str
+    operation: str
+    inputs: list["Node | None"]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    value: NDArray[Any] | None = None
+    initializer: Callable[[Shape], NDArray[Any]] | None = None
+    location: Location | None = None
+    shape: Shape = ()
+    sequence_axis: str | None = None  # None without a sample axis; "" is the default axis
+
+    @property
+    def operands(self) -> list["Node"]:
+        """The inputs, which must all be connected."""
+        operands = [node for node in self.inputs if node is not None]
+        if len(operands) < len(self.inputs):
+            raise self.error(f"input {self.inputs.index(None)} is not connected")
+        return operands
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def matrix_shape(self) -> tuple[int, int]:
+        """Rows and columns as dumps show them: the first axis, and all the others."""
+        return (self.shape[0] if self.shape else 1), math.prod(self.shape[1:])
+
+    def describe(self) -> str:
+        return f"'{self.name}' {format_shape(self.shape)}"
+
+    def error(self, message: str) -> DtrainError:
+        return DtrainError(f"{self.operation} node '{self.name}': {message}", self.location)
+
+    def __repr__(self) -> str:
+        return f"<{self.operation} {self.describe()}>"
+
+
+def format_shape(shape: Shape) -> str:
+    return f"[{' x '.join(map(str, shape))}]"

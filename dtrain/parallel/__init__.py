@@ -1,0 +1,1 @@
+"""Communicators, and the strategies that train over them."""

@@ -1,0 +1,1 @@
+"""Primitives, sequence layouts, and the Program that a backend runs."""

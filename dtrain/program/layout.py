@@ -1,0 +1,75 @@
+"""Where the samples of a minibatch lie: lanes side by side, time steps one after another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Row `step * lanes + lane` of a stream holds that step of that lane. Rows in no sequence are gaps.
+
+    `sequences` has a row (lane, begin, end, position) for each sequence, in the order that the reader took them.
+    A negative begin means that the sequence started in the previous minibatch, and an end past `steps` that it
+    goes on in the next. The position is that of the sequence's first sample in the endless stream of samples; it
+    keys dropout masks, so it must not depend on the number of ranks.
+
+    `first_lane` is the number of lane 0 in the minibatch of all ranks. Carried recurrent state is filed under
+    that numbering.
+    """
+
+    lanes: int
+    steps: int
+    sequences: Integers
+    first_lane: int = 0
+
+    @classmethod
+    def frames(cls, count: int, position: int = 0, first_lane: int = 0) -> "Layout":
+        """Frame mode: `count` sequences of one sample, from `position` on."""
+        sequences = np.empty((count, 4), np.int64)
+        sequences[:, 0] = lanes = np.arange(count)
+        sequences[:, 1:3] = 0, 1
+        sequences[:, 3] = lanes + position
+        return cls(count, 1, sequences, first_lane)
+
+    @property
+    def rows(self) -> int:
+        return self.lanes * self.steps
+
+    @cached_property
+    def samples(self) -> int:
+        """The number of rows that are not gaps."""
+        return len(self.sequences) if self.steps == 1 else int(self.lengths.sum())
+
+    @cached_property
+    def lengths(self) -> Integers:
+        """How many samples of each sequence lie in this minibatch."""
+        return np.minimum(self.sequences[:, 2], self.steps) - np.maximum(self.sequences[:, 1], 0)
+
+    @cached_property
+    def sample_rows(self) -> Integers:
+        """The row of each sample, sequence by sequence."""
+        first_rows = np.maximum(self.sequences[:, 1], 0) * self.lanes + self.sequences[:, 0]
+        return np.repeat(first_rows, self.lengths) + counting_within(self.lengths) * self.lanes
+
+    @cached_property
+    def owners(self) -> Integers:
+        """For each row the number of its sequence, or -1 in a gap."""
+        owners = np.full(self.rows, -1)
+        owners[self.sample_rows] = np.repeat(np.arange(len(self.sequences)), self.lengths)
+        return owners
+
+    def narrowed(self, first: int, last: int) -> "Layout":
+        """The lanes from `first` up to but excluding `last`."""
+        lanes = self.sequences[:, 0]
+        sequences = self.sequences[(lanes >= first) & (lanes < last)] - np.array([first, 0, 0, 0])
+        return Layout(last - first, self.steps, sequences, self.first_lane + first)
+
+
+def counting_within(lengths: Integers) -> Integers:
+    """0, 1, 2, ... started anew for each length: lengths 2 and 3 give 0 1 0 1 2."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -1,0 +1,46 @@
+"""What a reader hands to the engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.program.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """One-hot rows, given by the place of each row's 1. An index of -1 is a row of zeros."""
+
+    indices: NDArray[np.integer[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Compressed rows: row r has `values[i]` in column `columns[i]`, for i from `offsets[r]` to `offsets[r + 1]`."""
+
+    offsets: NDArray[np.integer[Any]]
+    columns: NDArray[np.integer[Any]]
+    values: NDArray[np.floating[Any]]
+
+
+# A dense stream is an array (rows, dimension) of any real type.
+StreamData = NDArray[Any] | Categories | SparseRows
+
+
+@dataclass(frozen=True, eq=False)
+class Minibatch:
+    """One rank's share of a minibatch, which may have no rows. Gaps hold zeros.
+
+    `streams` and `layouts` have the same keys. The totals are over all ranks: `total_samples` without gaps and
+    `total_rows` with them. `cursor` is what the reader needs to go on after this minibatch: plain JSON data,
+    the same on every rank.
+    """
+
+    streams: Mapping[str, StreamData]
+    layouts: Mapping[str, Layout]
+    total_samples: int
+    total_rows: int
+    cursor: Any = None

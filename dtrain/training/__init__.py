@@ -1,0 +1,1 @@
+"""The epoch loop, schedules, update rules, automatic adjustment and checkpoints."""

@@ -1,0 +1,1 @@
+"""Batch scripts, submission, and restarts after a failure."""

@@ -1,0 +1,1 @@
+"""The built-in reader and writer plugins."""
