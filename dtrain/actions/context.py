@@ -1,0 +1,36 @@
+"""What the job gives to each of its actions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from dtrain.backends import Backend
+    from dtrain.config import Block
+    from dtrain.data import IDataReader, Purpose
+    from dtrain.parallel import Communicator
+
+
+@dataclass(frozen=True)
+class Context:
+    """The ranks that run an action, their precision and devices, and a place for the action's figures.
+
+    An action that runs on rank 0 alone gets a group of one. `backend(block)` heeds the block's `deviceId`.
+    `progress(epochs, loss)` takes the epochs that this training has done, with their fraction, and its latest loss.
+    """
+
+    communicator: Communicator
+    dtype: np.dtype[Any]
+    backend: Callable[[Block], Backend]
+    progress: Callable[[float, float], None]
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def reader(self, block: Block, purpose: Purpose) -> IDataReader:
+        """Opens the reader that `block`, a `reader` or `cvReader` block, describes."""
+        from dtrain.data import ReaderContext, open_reader
+
+        return open_reader(block, ReaderContext(purpose, self.dtype, self.communicator.memory))
