@@ -1,0 +1,74 @@
+"""The mean of a criterion over some samples, and how the log writes it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.network import Node
+
+# One row (sum, samples) for each reported node.
+Totals = NDArray[np.float64]
+
+_ENTROPIES = frozenset(
+    {
+        "CrossEntropyWithSoftmax",
+        "CrossEntropy",
+        "ClassBasedCrossEntropyWithSoftmax",
+        "NCEBasedCrossEntropyWithSoftmax",
+    }
+)
+_LARGEST_EXPONENT = 709.0
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A node's value summed over `samples` samples."""
+
+    name: str
+    total: float
+    samples: int
+    is_entropy: bool = False
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.samples if self.samples else 0.0
+
+    @property
+    def perplexity(self) -> float:
+        return math.inf if self.mean > _LARGEST_EXPONENT else math.exp(self.mean)
+
+    def __str__(self) -> str:
+        value = f"{_decimal(100 * self.mean, 3)}%" if self.name.endswith("s") else _decimal(self.mean, 8)
+        return f"{self.name} = {value} * {self.samples}"
+
+
+def figures_of(nodes: Sequence[Node], totals: Totals) -> list[Figure]:
+    return [
+        Figure(node.name, float(total), round(samples), node.operation in _ENTROPIES)
+        for node, (total, samples) in zip(nodes, totals, strict=True)
+    ]
+
+
+def format_figures(figures: Iterable[Figure], *, perplexity: bool = False) -> str:
+    return "; ".join(
+        f"{figure}; perplexity = {figure.perplexity:.8f}" if perplexity and figure.is_entropy else str(figure)
+        for figure in figures
+    )
+
+
+def _decimal(value: float, digits: int) -> str:
+    return f"{value:.{digits}e}" if "e" in f"{value:.{digits}g}" else f"{value:.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """Progress is shown after each of the `first` minibatches, and after every `every` (0 is never)."""
+
+    every: int = 0
+    first: int = 0
+
+    def is_due(self, minibatches: int) -> bool:
+        return minibatches <= self.first or (self.every > 0 and minibatches % self.every == 0)
