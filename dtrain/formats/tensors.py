@@ -1,0 +1,55 @@
+"""The container of models and checkpoints: a safetensors file with one JSON document and a checksum."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from dtrain.errors import DtrainError, Location
+from dtrain.files import replacing
+
+# All goes under one key, because safetensors writes several in an order that differs from run to run.
+_METADATA_KEY = "dtrain"
+
+
+def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]], document: Any) -> None:
+    """Replaces `path` in one step. Equal contents give equal bytes."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    envelope = json.dumps({"checksum": _checksum(arrays, document), "document": document})
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, {_METADATA_KEY: envelope}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], Any]:
+    """The arrays and the document that `write_tensors` was given."""
+    place = Location(str(path))
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            metadata = file.metadata() or {}
+            if _METADATA_KEY not in metadata:
+                raise DtrainError("this is a safetensors file, but not one that dtrain saved", place)
+            envelope = json.loads(metadata[_METADATA_KEY])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
+        checksum, document = envelope["checksum"], envelope["document"]
+        intact = checksum == _checksum(arrays, document)
+    except OSError as error:
+        raise DtrainError(f"cannot read '{path}': {error.strerror or error}") from error
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise DtrainError(f"the file is cut short, damaged or not dtrain's ({error})", place) from error
+    if not intact:
+        raise DtrainError("the file is damaged: its contents do not match its checksum", place)
+    return arrays, document
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]], document: Any) -> int:
+    checksum = zlib.crc32(json.dumps(document).encode())
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(json.dumps([name, array.dtype.name, array.shape]).encode(), checksum)
+        checksum = zlib.crc32(array.reshape(-1).data, checksum)
+    return checksum
