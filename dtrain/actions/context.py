@@ -21,13 +21,15 @@ class Context:
 
     An action that runs on rank 0 alone gets a group of one. `backend(block)` heeds the block's `deviceId`.
     `progress(epochs, loss)` takes the epochs that this training has done, with their fraction, and its latest loss.
+    `started` is the `time.time()` at which the job began. `results` is new for each action.
     """
 
     communicator: Communicator
     dtype: np.dtype[Any]
     backend: Callable[[Block], Backend]
     progress: Callable[[float, float], None]
-    results: dict[str, Any] = field(default_factory=dict)
+    started: float
+    results: list[Any] = field(default_factory=list)
 
     def reader(self, block: Block, purpose: Purpose) -> IDataReader:
         """Opens the reader that `block`, a `reader` or `cvReader` block, describes."""
