@@ -1,0 +1,39 @@
+"""Reading text as a number or a boolean. Each function raises ValueError with what the text should have been."""
+
+import math
+import re
+
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+_REAL = re.compile(rf"{NUMBER}|[-+]?inf(?:inity)?", re.IGNORECASE)
+_INFINITY = re.compile(rf"{NUMBER}#INF.*", re.IGNORECASE)
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False, "": False}
+
+
+def to_real(text: str) -> float:
+    if _REAL.fullmatch(text):
+        return float(text)
+    if _INFINITY.fullmatch(text):
+        return -math.inf if text.startswith("-") else math.inf
+    raise ValueError("a number")
+
+
+def to_integer(text: str) -> int:
+    if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
+        return int(text)
+    if _REAL.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**64:
+        return int(float(text))
+    raise ValueError("a whole number")
+
+
+def to_count(text: str) -> int:
+    count = to_integer(text)
+    if count < 0:
+        raise ValueError("a whole number of 0 or more")
+    return count
+
+
+def to_boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError("true or false")
+    return _BOOLEANS[text.lower()]
