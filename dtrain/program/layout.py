@@ -43,7 +43,7 @@ class Layout:
     @cached_property
     def samples(self) -> int:
         """The number of rows that are not gaps."""
-        return len(self.sequences) if self.steps == 1 else int(self.lengths.sum())
+        return int(np.count_nonzero(self.sequences[:, 2]) if self.steps == 1 else self.lengths.sum())
 
     @cached_property
     def lengths(self) -> Integers:
@@ -59,9 +59,24 @@ class Layout:
     @cached_property
     def owners(self) -> Integers:
         """For each row the number of its sequence, or -1 in a gap."""
-        owners = np.full(self.rows, -1)
-        owners[self.sample_rows] = np.repeat(np.arange(len(self.sequences)), self.lengths)
-        return owners
+        return self.spread(np.repeat(np.arange(len(self.sequences)), self.lengths), -1)
+
+    @cached_property
+    def times(self) -> Integers:
+        """For each row the number of steps since its sequence began, or -1 in a gap."""
+        earlier = np.repeat(np.maximum(-self.sequences[:, 1], 0), self.lengths)
+        return self.spread(earlier + counting_within(self.lengths), -1)
+
+    @cached_property
+    def positions(self) -> Integers:
+        """For each row its sample's position in the stream, or -1 in a gap."""
+        return np.where(self.owners < 0, -1, self.sequences[self.owners, 3] + self.times)
+
+    def spread(self, of_samples: Integers, in_gaps: int) -> Integers:
+        """A number for each row, from one for each sample in the order of `sample_rows`."""
+        rows = np.full(self.rows, in_gaps)
+        rows[self.sample_rows] = of_samples
+        return rows
 
     def narrowed(self, first: int, last: int) -> "Layout":
         """The lanes from `first` up to but excluding `last`."""

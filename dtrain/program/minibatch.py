@@ -25,9 +25,25 @@ class SparseRows:
     columns: NDArray[np.integer[Any]]
     values: NDArray[np.floating[Any]]
 
+    @property
+    def entry_rows(self) -> NDArray[np.integer[Any]]:
+        """The row of each stored element."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
 
 # A dense stream is an array (rows, dimension) of any real type.
 StreamData = NDArray[Any] | Categories | SparseRows
+
+
+def to_dense(data: StreamData, dimension: int) -> NDArray[Any]:
+    """Any kind of stream as an array (rows, dimension)."""
+    if isinstance(data, Categories):
+        return np.equal.outer(data.indices, np.arange(dimension)).astype(np.float32)
+    if isinstance(data, SparseRows):
+        dense = np.zeros((len(data.offsets) - 1, dimension), data.values.dtype)
+        np.add.at(dense, (data.entry_rows, data.columns), data.values)
+        return dense
+    return data.reshape(-1, dimension)
 
 
 @dataclass(frozen=True, eq=False)

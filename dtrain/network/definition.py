@@ -1,0 +1,102 @@
+"""What defines a kind of node, and the registry through which every builder and loader makes nodes."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dtrain.errors import DtrainError, Location, suggestion
+from dtrain.network.node import Node, Shape
+from dtrain.program.value import Value
+
+REQUIRED: Any = object()
+ANY_NUMBER = range(1, 2**31)
+
+Lower = Callable[..., Value]
+
+
+def first_axis(node: Node) -> str | None:
+    """The usual rule: a node has the sequence axis of its first operand that has one."""
+    return next((operand.sequence_axis for operand in node.operands if operand.sequence_axis is not None), None)
+
+
+def no_axis(node: Node) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A kind of node.
+
+    `shape(node)` gives the result's shape from the operands', or raises if they do not fit. An operand's shape is
+    empty while it is unknown inside a loop, and holds a 0 for a dimension that is still to be inferred; `infer(node)`
+    fills those in. `lower(lowering, node, *values)` builds the result from primitives.
+    """
+
+    name: str
+    arity: range
+    shape: Callable[[Node], Shape]
+    lower: Lower
+    aliases: tuple[str, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    infer: Callable[[Node], None] | None = None
+    axis: Callable[[Node], str | None] = first_axis
+    # Operands normally arrive on one sequence axis. A node that moves samples between axes takes them as they are.
+    joins_axes: bool = False
+    # A node that looks at other samples than its own cannot run step by step in a loop.
+    mixes_samples: bool = False
+    # The model holds the node's value, so its operands need not be computed.
+    stored: bool = False
+    # 1 or -1 for a node that reads its first operand at an earlier or a later step.
+    delay: int = 0
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+
+_BY_SPELLING: dict[str, Definition] = {}
+
+
+def define(
+    name: str, *aliases: str, inputs: int | range, shape: Callable[[Node], Shape], **traits: Any
+) -> Callable[[Lower], Lower]:
+    """Register the decorated function as the lowering of a new kind of node."""
+
+    def register(lower: Lower) -> Lower:
+        arity = inputs if isinstance(inputs, range) else range(inputs, inputs + 1)
+        definition = Definition(name, arity, shape, lower, aliases, **traits)
+        _BY_SPELLING.update(dict.fromkeys(map(str.lower, definition.spellings), definition))
+        return lower
+
+    return register
+
+
+def find_definition(spelling: str) -> Definition | None:
+    return _BY_SPELLING.get(spelling.lower())
+
+
+def definition_of(node: Node) -> Definition:
+    return _BY_SPELLING[node.operation.lower()]
+
+
+def definitions() -> list[Definition]:
+    return list({definition.name: definition for definition in _BY_SPELLING.values()}.values())
+
+
+def create_node(
+    operation: str, name: str, inputs: Sequence[Node | None] = (), location: Location | None = None, **attributes: Any
+) -> Node:
+    """A node of any spelling of the operation. Inputs may be None, and connected later."""
+    definition = find_definition(operation)
+    if definition is None:
+        hint = suggestion(operation, (spelling for known in definitions() for spelling in known.spellings))
+        raise DtrainError(f"node '{name}' has the unknown operation '{operation}'.{hint}", location)
+    node = Node(name, definition.name, list(inputs), location=location)
+    if unknown := attributes.keys() - definition.attributes.keys():
+        raise node.error(f"it has no setting '{min(unknown)}'")
+    for key, default in definition.attributes.items():
+        if key not in attributes and default is REQUIRED:
+            raise node.error(f"the setting '{key}' is missing")
+        node.attributes[key] = attributes[key] if key in attributes else copy.copy(default)
+    return node

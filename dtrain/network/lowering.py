@@ -1,0 +1,130 @@
+"""What a node's definition may ask for while it builds its primitives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dtrain.network.node import Node
+from dtrain.program import primitives as p
+from dtrain.program.layout import Layout
+from dtrain.program.minibatch import StreamData
+from dtrain.program.value import Axis, Dimensions, Value
+
+
+class Batch(Protocol):
+    """The minibatch about to run, as the host sees it."""
+
+    def stream(self, node: Node) -> StreamData: ...
+
+    def layout(self, axis: Axis) -> Layout: ...
+
+    def value(self, node: Node) -> NDArray[Any]:
+        """A node's rows, flattened, computed ahead of the step because the step's own layout depends on them."""
+
+    def once(self, function: Callable[["Batch"], Any]) -> Any:
+        """`function(self)`, computed at most once for this minibatch."""
+
+    def carried_rows(self, axis: Axis) -> int:
+        """How many rows of carried state this axis has so far."""
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A sparse input, on an axis with a row for each element that is stored."""
+
+    rows: Value
+    columns: Value
+    values: Value
+
+
+@dataclass(frozen=True)
+class Carry:
+    """State that outlives a minibatch: `rows_per_lane` rows for each lane of `sequences`."""
+
+    state: Value
+    sequences: Axis
+    rows_per_lane: int
+
+
+@dataclass
+class Lowering:
+    """The settings of one compilation, and all that its nodes need from the host at run time."""
+
+    training: bool
+    dropout_rate: float = 0.0
+    # The kind of StreamData that feeds each input.
+    forms: dict[Node, type] = field(default_factory=dict)
+
+    values: dict[Node, Value] = field(default_factory=dict)
+    stored: dict[Node, Value] = field(default_factory=dict)
+    categories: dict[Node, Value] = field(default_factory=dict)
+    entries: dict[Node, Entries] = field(default_factory=dict)
+    carried: dict[Node, Carry] = field(default_factory=dict)
+    layouts: dict[Axis, Callable[[Batch], Layout]] = field(default_factory=dict)
+    row_counts: dict[Axis, Callable[[Batch], int]] = field(default_factory=dict)
+    feeds: dict[Value, Callable[[Batch], ArrayLike]] = field(default_factory=dict)
+    # Externals that the step overwrites, and what to do on the host after it.
+    assignments: dict[Value, Value] = field(default_factory=dict)
+    afterwards: list[Callable[[Batch], None]] = field(default_factory=list)
+    # What has to wait until every node has its value, such as closing a loop.
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+    _axes: dict[str, Axis] = field(default_factory=dict)
+    _tables: dict[Any, Value] = field(default_factory=dict)
+
+    def axis(self, node: Node) -> Axis:
+        """The node's sequence axis."""
+        assert node.sequence_axis is not None, node
+        return self._axes.setdefault(node.sequence_axis.lower(), Axis(node.sequence_axis))
+
+    def counted_axis(self, name: str, rows: Callable[[Batch], int]) -> Axis:
+        """A new axis whose rows are not samples."""
+        axis = Axis(name)
+        self.row_counts[axis] = rows
+        return axis
+
+    def fed(self, name: str, shape: Dimensions, axis: Axis | None, source: Callable[[Batch], ArrayLike]) -> Value:
+        """A value that the host computes for each minibatch, if anything uses it."""
+        value = p.external(name, shape, axis)
+        self.feeds[value] = source
+        return value
+
+    def table(self, axis: Axis, function: Callable[..., ArrayLike], *arguments: Any) -> Value:
+        """A number for each row: `function(layout, *arguments)`, with each axis among the arguments as its layout."""
+
+        def source(batch: Batch) -> ArrayLike:
+            given = (batch.layout(item) if isinstance(item, Axis) else item for item in (axis, *arguments))
+            return function(*given)
+
+        key = (axis, function, arguments)
+        if key not in self._tables:
+            self._tables[key] = self.fed(function.__name__, (), axis, source)
+        return self._tables[key]
+
+    def is_sample(self, axis: Axis) -> Value:
+        """1 in the rows that hold a sample, 0 in gaps."""
+        return self.table(axis, _is_sample)
+
+    def total(self, x: Value) -> Value:
+        """The sum of all elements of all samples."""
+        x = p.reduce(x)
+        return x if x.axis is None else p.sum_rows(p.where(self.is_sample(x.axis), x, 0.0))
+
+    def on_axis(self, x: Value, axis: Axis, node: Node) -> Value:
+        """`x` with its sequences laid out as those of `axis`, which must be as long. `node` is blamed if not."""
+        if x.axis is None or x.axis is axis:
+            return x
+        return p.gather(x, self.table(axis, _matching_rows, x.axis, node))
+
+
+def _is_sample(layout: Layout) -> ArrayLike:
+    return 1.0 if layout.samples == layout.rows else layout.owners >= 0
+
+
+def _matching_rows(layout: Layout, source: Layout, node: Node) -> ArrayLike:
+    if not np.array_equal(layout.lengths, source.lengths):
+        lengths = f"{layout.lengths[:8].tolist()} and {source.lengths[:8].tolist()}"
+        raise node.error(f"its operands are on different sequence axes, and their sequences' lengths differ: {lengths}")
+    return layout.spread(source.sample_rows, -1)

@@ -1,0 +1,112 @@
+"""Nodes that work on each element by itself, with broadcasting."""
+
+import zlib
+
+from numpy.typing import ArrayLike
+
+from dtrain.network import shapes
+from dtrain.network.definition import define
+from dtrain.network.lowering import Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.program import primitives as p
+from dtrain.program.layout import Layout
+from dtrain.program.value import Value
+
+
+def _elementwise(operation: str, inputs: int, *spellings: str) -> None:
+    @define(*spellings, inputs=inputs, shape=shapes.broadcast, infer=shapes.infer_from_others)
+    def lower(lowering: Lowering, node: Node, *operands: Value) -> Value:
+        return p.apply(operation, *operands)
+
+
+_elementwise("add", 2, "Plus", "Sum")
+_elementwise("subtract", 2, "Minus")
+_elementwise("multiply", 2, "ElementTimes", "Scale", "RowElementTimes", "ColumnElementTimes")
+_elementwise("log_add", 2, "LogPlus")
+_elementwise("less", 2, "Less")
+_elementwise("less_equal", 2, "LessEqual")
+_elementwise("equal", 2, "Equal")
+_elementwise("not_equal", 2, "NotEqual")
+_elementwise("greater_equal", 2, "GreaterEqual")
+_elementwise("greater", 2, "Greater")
+_elementwise("where", 3, "If")
+_elementwise("copy", 1, "Pass")
+_elementwise("sigmoid", 1, "Sigmoid")
+_elementwise("rectify", 1, "RectifiedLinear", "ReLU")
+_elementwise("tanh", 1, "Tanh")
+_elementwise("exp", 1, "Exp")
+_elementwise("log", 1, "Log")
+_elementwise("sqrt", 1, "Sqrt")
+_elementwise("reciprocal", 1, "Reciprocal")
+_elementwise("negate", 1, "Negate")
+_elementwise("abs", 1, "Abs")
+_elementwise("floor", 1, "Floor")
+_elementwise("sin", 1, "Sin")
+_elementwise("cos", 1, "Cosine", "Cos")
+
+
+@define("Clip", inputs=3, shape=shapes.broadcast)
+def _clip(lowering: Lowering, node: Node, lowest: Value, highest: Value, x: Value) -> Value:
+    clipped = p.where(x < lowest, lowest, p.apply("minimum", x, highest))
+    return p.with_gradient(clipped, [x], lambda gradient: [p.where(p.apply("equal", clipped, x), gradient, 0.0)])
+
+
+def _diagonal_shape(node: Node) -> Shape:
+    diagonal, x = node.operands
+    if shapes.is_known(diagonal) and shapes.is_known(x):
+        if diagonal.sequence_axis is not None:
+            raise node.error(f"the diagonal {diagonal.describe()} must not depend on the samples")
+        if diagonal.size != x.size:
+            raise node.error(f"{diagonal.describe()} must have the {x.size} elements of {x.describe()}")
+    return x.shape or shapes.known(node, diagonal)
+
+
+def _infer_from_size(node: Node) -> None:
+    """Open parameters become vectors as long as the operand that has samples."""
+    for x in node.operands:
+        if x.sequence_axis is not None and shapes.is_known(x):
+            for operand in node.operands:
+                shapes.fill_in(operand, (x.size,))
+
+
+@define("DiagTimes", inputs=2, shape=_diagonal_shape, infer=_infer_from_size)
+def _diagonal_times(lowering: Lowering, node: Node, diagonal: Value, x: Value) -> Value:
+    return p.reshape(diagonal, x.shape) * x
+
+
+def _normalized_shape(node: Node) -> Shape:
+    x, *statistics = node.operands
+    return shapes.broadcast(node, [x, *(operand for operand in statistics if operand.size != x.size)])
+
+
+def _laid_over(x: Value, statistic: Value) -> Value:
+    """Statistics from a file are a column, whatever the shape of the data."""
+    return p.reshape(statistic, x.shape) if statistic.size == x.size else statistic
+
+
+@define("PerDimMeanVarNormalization", "PerDimMVNorm", inputs=3, shape=_normalized_shape, infer=_infer_from_size)
+def _normalize(lowering: Lowering, node: Node, x: Value, mean: Value, inverse_deviation: Value) -> Value:
+    return (x - _laid_over(x, mean)) * _laid_over(x, inverse_deviation)
+
+
+@define("PerDimMeanVarDeNormalization", "PerDimMVDeNorm", inputs=3, shape=_normalized_shape, infer=_infer_from_size)
+def _denormalize(lowering: Lowering, node: Node, x: Value, mean: Value, inverse_deviation: Value) -> Value:
+    return x / _laid_over(x, inverse_deviation) + _laid_over(x, mean)
+
+
+@define("Dropout", inputs=1, shape=shapes.broadcast)
+def _dropout(lowering: Lowering, node: Node, x: Value) -> Value:
+    """The mask is a function of the node's name and the sample's position, so no rank count changes it."""
+    rate = lowering.dropout_rate
+    if not (lowering.training and rate):
+        return x
+    if x.axis is None:
+        raise node.error(f"{node.operands[0].describe()} must have a value for each sample")
+    seed = zlib.crc32(node.name.lower().encode(errors="replace")) % p.INDEX_LIMIT
+    position = [lowering.table(x.axis, _position_digit, digit) for digit in (1, 0)]
+    chance = p.uniform(seed, *position, p.element_number(x.shape))
+    return x * p.where(chance < rate, 0.0, 1 / (1 - rate))
+
+
+def _position_digit(layout: Layout, digit: int) -> ArrayLike:
+    return layout.positions // p.INDEX_LIMIT**digit % p.INDEX_LIMIT

@@ -1,0 +1,75 @@
+"""Where values come from: the reader's streams, parameters, and statistics of the training data."""
+
+from typing import cast
+
+from dtrain.network import shapes
+from dtrain.network.definition import REQUIRED, define, no_axis
+from dtrain.network.lowering import Batch, Entries, Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.program import primitives as p
+from dtrain.program.minibatch import Categories, SparseRows, to_dense
+from dtrain.program.value import Value
+
+INPUTS = frozenset({"InputValue", "SparseInputValue"})
+STATISTICS = frozenset({"Mean", "InvStdDev"})
+
+
+def _declared_shape(node: Node) -> Shape:
+    return tuple(node.attributes["shape"]) or (1,)
+
+
+def _declared_axis(node: Node) -> str:
+    return str(node.attributes["axis"])
+
+
+_INPUT = {"shape": REQUIRED, "axis": ""}
+
+
+@define("InputValue", "Input", inputs=0, shape=_declared_shape, axis=_declared_axis, attributes=_INPUT)
+@define("SparseInputValue", "SparseInput", inputs=0, shape=_declared_shape, axis=_declared_axis, attributes=_INPUT)
+def _input(lowering: Lowering, node: Node) -> Value:
+    """The dense form of the stream. Indices and entries are offered beside it, and only what is used gets fed."""
+    axis, shape, form = lowering.axis(node), shapes.dimensions(node.shape), lowering.forms.get(node)
+    if form in (Categories, SparseRows) and node.size > p.INDEX_LIMIT:
+        raise node.error(f"a sparse or category input may have {p.INDEX_LIMIT} elements at most, not {node.size}")
+    if form is Categories:
+        index = lowering.fed(node.name, (), axis, lambda batch: cast(Categories, batch.stream(node)).indices)
+        lowering.categories[node] = index
+        return p.apply("equal", p.element_number(shape), index)
+    if form is SparseRows:
+        lowering.entries[node] = _entries(lowering, node)
+    return lowering.fed(node.name, shape, axis, lambda batch: to_dense(batch.stream(node), node.size))
+
+
+def _entries(lowering: Lowering, node: Node) -> Entries:
+    def stream(batch: Batch) -> SparseRows:
+        return cast(SparseRows, batch.stream(node))
+
+    axis = lowering.counted_axis(f"entries of {node.name}", lambda batch: len(stream(batch).columns))
+    return Entries(
+        rows=lowering.fed("rows", (), axis, lambda batch: stream(batch).entry_rows),
+        columns=lowering.fed("columns", (), axis, lambda batch: stream(batch).columns),
+        values=lowering.fed("values", (), axis, lambda batch: stream(batch).values),
+    )
+
+
+def _statistic_shape(node: Node) -> Shape:
+    shapes.require_samples(node, *node.operands)
+    return shapes.like_first(node)
+
+
+@define(
+    "LearnableParameter",
+    "Parameter",
+    inputs=0,
+    shape=_declared_shape,
+    stored=True,
+    attributes={"shape": REQUIRED, "multiplier": 1.0},
+)
+@define("Mean", inputs=1, shape=_statistic_shape, axis=no_axis, stored=True, mixes_samples=True)
+@define("InvStdDev", inputs=1, shape=_statistic_shape, axis=no_axis, stored=True, mixes_samples=True)
+def _stored(lowering: Lowering, node: Node) -> Value:
+    if node.value is None:
+        raise node.error("it has no value yet; `train` computes the statistics of the data before its first epoch")
+    lowering.stored[node] = p.external(node.name, shapes.dimensions(node.shape))
+    return lowering.stored[node]

@@ -1,0 +1,137 @@
+"""Nodes that move a sample's elements about. Their axes count from 1."""
+
+import math
+
+from dtrain.network import shapes
+from dtrain.network.definition import ANY_NUMBER, REQUIRED, define
+from dtrain.network.lowering import Lowering
+from dtrain.network.node import Node, Shape, format_shape
+from dtrain.network.validation import MAXIMUM_RANK
+from dtrain.program import primitives as p
+from dtrain.program.value import Value
+
+
+def _checked_axis(node: Node, axis: int) -> int:
+    if not 1 <= axis <= MAXIMUM_RANK:
+        raise node.error(f"there is no axis {axis}; axes count from 1")
+    return axis
+
+
+def _with_rank(x: Value, rank: int) -> Value:
+    return p.reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
+def _slice_range(node: Node) -> tuple[int, int]:
+    axis, begin, end = (node.attributes[key] for key in ("axis", "begin", "end"))
+    length = shapes.padded(shapes.like_first(node), _checked_axis(node, axis))[axis - 1]
+    begin, end = begin + length if begin < 0 else begin, end + length if end <= 0 else end
+    if not 0 <= begin < end <= length:
+        raise node.error(
+            f"the range from {begin} up to {end} is empty or outside axis {axis} of {node.operands[0].describe()}"
+        )
+    return begin, end
+
+
+def _slice_shape(node: Node) -> Shape:
+    axis, begin, end = (node.attributes[key] for key in ("axis", "begin", "end"))
+    if not node.operands[0].shape and axis == 1 and 0 <= begin < end:
+        return (end - begin,)  # enough to get a loop's shapes started
+    begin, end = _slice_range(node)
+    shape = shapes.padded(node.operands[0].shape, axis)
+    return (*shape[: axis - 1], end - begin, *shape[axis:])
+
+
+@define("Slice", inputs=1, shape=_slice_shape, attributes={"begin": REQUIRED, "end": REQUIRED, "axis": 1})
+def _slice(lowering: Lowering, node: Node, x: Value) -> Value:
+    axis = node.attributes["axis"]
+    return p.section(_with_rank(x, axis), -axis, *_slice_range(node))
+
+
+def _stack_shape(node: Node) -> Shape:
+    axis = _checked_axis(node, node.attributes["axis"])
+    rank = max(axis, *(len(shapes.known(node, operand)) for operand in node.operands))
+    shape = []
+    for place, lengths in enumerate(zip(*(shapes.padded(x.shape, rank) for x in node.operands), strict=True), 1):
+        if place != axis and len(set(lengths) - {1}) > 1:
+            listed = ", ".join(operand.describe() for operand in node.operands)
+            raise node.error(f"{listed} cannot be joined along axis {axis}: they differ on axis {place}")
+        shape.append(sum(lengths) if place == axis else max(lengths))
+    return tuple(shape)
+
+
+@define("RowStack", inputs=ANY_NUMBER, shape=_stack_shape, attributes={"axis": 1})
+def _stack(lowering: Lowering, node: Node, *operands: Value) -> Value:
+    axis = node.attributes["axis"]
+    rows = None if node.sequence_axis is None else lowering.axis(node)
+    pieces = []
+    for x in operands:
+        shape = (*node.shape[: axis - 1], _with_rank(x, axis).shape[-axis], *node.shape[axis:])
+        pieces.append(p.broadcast(_with_rank(x, len(shape)), shape[::-1], rows))
+    return p.concatenate(pieces, -axis)
+
+
+def _repeat_shape(node: Node) -> Shape:
+    *others, last = shapes.like_first(node)
+    if node.attributes["repeats"] < 1:
+        raise node.error(f"the number of repeats must be at least 1, not {node.attributes['repeats']}")
+    return (*others, last * node.attributes["repeats"])
+
+
+@define("RowRepeat", inputs=1, shape=_repeat_shape, attributes={"repeats": REQUIRED})
+def _repeat(lowering: Lowering, node: Node, x: Value) -> Value:
+    return p.broadcast(x, (node.attributes["repeats"], *x.shape), x.axis)
+
+
+def _swapped(node: Node, items: Shape) -> Shape:
+    first, second = (_checked_axis(node, axis) - 1 for axis in node.attributes["axes"])
+    swapped = list(shapes.padded(items, max(first, second) + 1))
+    swapped[first], swapped[second] = swapped[second], swapped[first]
+    return tuple(swapped)
+
+
+def _transposed_shape(node: Node) -> Shape:
+    return _swapped(node, shapes.like_first(node))
+
+
+@define("TransposeDimensions", "Transpose", inputs=1, shape=_transposed_shape, attributes={"axes": [1, 2]})
+def _transpose(lowering: Lowering, node: Node, x: Value) -> Value:
+    rank = len(node.shape)
+    return p.transpose(_with_rank(x, rank), _swapped(node, tuple(range(rank))[::-1])[::-1])
+
+
+def _fitted(node: Node, wanted: Shape, size: int) -> Shape:
+    """`wanted` with its one 0 filled in, so that it has `size` elements."""
+    given = math.prod(length for length in wanted if length)
+    shape = tuple(length or size // given for length in wanted)
+    if wanted.count(0) > 1 or math.prod(shape) != size:
+        raise node.error(f"{size} elements of {node.operands[0].describe()} do not make a {format_shape(wanted)}")
+    return shape
+
+
+def _reshaped_shape(node: Node) -> Shape:
+    shape = shapes.like_first(node)
+    begin, end = node.attributes["begin_axis"] or 1, node.attributes["end_axis"] or len(shape) + 1
+    if not 1 <= begin <= end <= MAXIMUM_RANK + 1:
+        raise node.error(f"the axes from {begin} up to {end} are no range in {node.operands[0].describe()}")
+    shape = shapes.padded(shape, end - 1)
+    middle = _fitted(node, tuple(node.attributes["shape"]), math.prod(shape[begin - 1 : end - 1]))
+    return (*shape[: begin - 1], *middle, *shape[end - 1 :]) or (1,)
+
+
+def _regrouped_shape(node: Node) -> Shape:
+    (x,) = node.operands
+    shapes.known(node, x)
+    rows, image = node.attributes["rows"], tuple(node.attributes["image"])
+    if rows == x.size:
+        return _fitted(node, image or (rows,), rows)
+    if x.sequence_axis is not None:
+        raise node.error(
+            f"{rows} rows differ from the {x.size} elements of {x.describe()}; regrouping samples is not supported"
+        )
+    return _fitted(node, (rows, 0), x.size)
+
+
+@define("Reshape", inputs=1, shape=_reshaped_shape, attributes={"shape": REQUIRED, "begin_axis": 0, "end_axis": 0})
+@define("LegacyReshape", inputs=1, shape=_regrouped_shape, attributes={"rows": REQUIRED, "image": []})
+def _reshape(lowering: Lowering, node: Node, x: Value) -> Value:
+    return x  # every node's value is given the node's shape

@@ -1,0 +1,73 @@
+"""Nodes that look at all the elements of a sample, or along one of its axes."""
+
+from dtrain.network import shapes
+from dtrain.network.definition import REQUIRED, define
+from dtrain.network.lowering import Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.program import primitives as p
+from dtrain.program.value import Value
+
+
+def _below_maximum(z: Value, dimension: int | None = None) -> tuple[Value, Value]:
+    """The maximum, and ln Σ exp(z - maximum), which cannot overflow."""
+    largest = p.without_gradient(p.reduce(z, "maximum", dimension))
+    return largest, p.apply("log", p.reduce(p.apply("exp", z - largest), "add", dimension))
+
+
+def log_softmax(z: Value) -> Value:
+    largest, excess = _below_maximum(z)
+    # The difference is written a second time, since it is cheaper to redo than to store.
+    result = -excess - (largest - z)
+    return p.with_gradient(result, [z], lambda gradient: [gradient - p.apply("exp", result) * p.reduce(gradient)])
+
+
+def first_maximum(z: Value) -> Value:
+    """The place of the largest element, the lowest on ties."""
+    is_largest = p.apply("equal", z, p.reduce(z, "maximum"))
+    return p.without_gradient(p.reduce(p.where(is_largest, p.element_number(z.shape), z.size), "minimum"))
+
+
+@define("Softmax", inputs=1, shape=shapes.like_first)
+def _softmax(lowering: Lowering, node: Node, z: Value) -> Value:
+    result = p.apply("exp", log_softmax(z))
+    return p.with_gradient(result, [z], lambda gradient: [result * (gradient - p.reduce(gradient * result))])
+
+
+@define("LogSoftmax", inputs=1, shape=shapes.like_first)
+def _log_softmax(lowering: Lowering, node: Node, z: Value) -> Value:
+    return log_softmax(z)
+
+
+@define("Hardmax", inputs=1, shape=shapes.like_first)
+def _hardmax(lowering: Lowering, node: Node, z: Value) -> Value:
+    return p.apply("equal", p.element_number(z.shape), first_maximum(z))
+
+
+@define("SumColumnElements", inputs=1, shape=shapes.scalar)
+def _sum_sample(lowering: Lowering, node: Node, x: Value) -> Value:
+    return p.reduce(x)
+
+
+_REDUCTIONS = {"Sum": "add", "Plus": "add", "Mean": "add", "Max": "maximum", "Min": "minimum", "LogSum": ""}
+
+
+def _reduced_shape(node: Node) -> Shape:
+    shape, axis = shapes.like_first(node), node.attributes["axis"]
+    if node.attributes["reduction"] not in _REDUCTIONS:
+        raise node.error(f"the reduction '{node.attributes['reduction']}' is none of {', '.join(_REDUCTIONS)}")
+    if not 0 <= axis <= len(shape):
+        raise node.error(f"{node.operands[0].describe()} has no axis {axis}")
+    return (*shape[: axis - 1], 1, *shape[axis:]) if axis else (1,)
+
+
+@define("ReduceElements", inputs=1, shape=_reduced_shape, attributes={"reduction": REQUIRED, "axis": 0})
+def _reduce_elements(lowering: Lowering, node: Node, x: Value) -> Value:
+    reduction, axis = node.attributes["reduction"], node.attributes["axis"]
+    if node.size == x.size:
+        return x
+    dimension = -axis if axis else None
+    if reduction == "LogSum":
+        largest, excess = _below_maximum(x, dimension)
+        return largest + excess
+    reduced = p.reduce(x, _REDUCTIONS[reduction], dimension)
+    return reduced * (node.size / x.size) if reduction == "Mean" else reduced

@@ -1,0 +1,100 @@
+"""Nodes that move samples from one sequence axis to another."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dtrain.network import shapes
+from dtrain.network.definition import define, no_axis
+from dtrain.network.lowering import Batch, Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.program import primitives as p
+from dtrain.program.layout import Integers, Layout
+from dtrain.program.value import Value
+
+
+@define("DynamicAxis", inputs=0, shape=shapes.scalar, axis=no_axis)
+def _dynamic_axis(lowering: Lowering, node: Node) -> Value:
+    raise node.error("it names a sequence axis and has no value")
+
+
+def _like_last(node: Node) -> Shape:
+    shapes.require_samples(node, *node.operands)
+    return shapes.known(node, node.operands[-1])
+
+
+def _index_shape(node: Node) -> Shape:
+    shapes.require_size(node, node.operands[-1], (1,))
+    return _like_last(node)
+
+
+@define("Where", inputs=1, shape=_index_shape, axis=lambda node: node.name, joins_axes=True, mixes_samples=True)
+def _where(lowering: Lowering, node: Node, _: Value) -> Value:
+    """The steps of each sequence at which the condition holds, as sequences on a new axis."""
+    (condition,) = node.operands
+
+    def select(batch: Batch) -> tuple[Layout, Integers]:
+        source = batch.layout(lowering.axis(condition))
+        if (source.sequences[:, 1] < 0).any() or (source.sequences[:, 2] > source.steps).any():
+            raise node.error("it needs whole sequences, but the reader cuts them into pieces (see `truncated`)")
+        rows = source.sample_rows[batch.value(condition)[source.sample_rows, 0] != 0]
+        lengths = np.bincount(source.owners[rows], minlength=len(source.sequences))
+        lanes = np.arange(len(lengths))
+        sequences = np.column_stack([lanes, np.zeros_like(lanes), lengths, source.sequences[:, 3]])
+        layout = Layout(len(lanes), int(lengths.max(initial=0)), sequences)
+        return layout, layout.spread(source.times[rows], -1)
+
+    axis = lowering.axis(node)
+    lowering.layouts[axis] = lambda batch: batch.once(select)[0]
+    return lowering.fed(node.name, (), axis, lambda batch: batch.once(select)[1])
+
+
+def _last_axis(node: Node) -> str | None:
+    return node.operands[-1].sequence_axis
+
+
+@define("PackedIndex", inputs=2, shape=_index_shape, axis=_last_axis, joins_axes=True, mixes_samples=True)
+def _packed_index(lowering: Lowering, node: Node, _: Value, steps: Value) -> Value:
+    """The rows of the first operand at which those steps of its sequences lie."""
+    target, where = node.operands
+
+    def rows(batch: Batch) -> ArrayLike:
+        own, other = batch.layout(lowering.axis(where)), batch.layout(lowering.axis(target))
+        step = batch.value(where)[own.sample_rows, 0].astype(np.int64)
+        sequence = own.owners[own.sample_rows]
+        if len(own.sequences) != len(other.sequences) or ((step < 0) | (step >= other.lengths[sequence])).any():
+            raise node.error(f"the steps in '{where.name}' lie outside the sequences of '{target.name}'")
+        return own.spread(other.sample_rows[(np.cumsum(other.lengths) - other.lengths)[sequence] + step], -1)
+
+    return lowering.fed(node.name, (), lowering.axis(node), rows)
+
+
+def _moved_shape(node: Node) -> Shape:
+    index = node.operands[-2]
+    other = node.operands[-1] if node.operation == "GatherPacked" else node.operands[0]
+    if index.operation != "PackedIndex" or index.operands[0].sequence_axis != other.sequence_axis:
+        raise node.error(f"'{index.name}' must be a PackedIndex into the sequences of '{other.name}'")
+    return _like_last(node)
+
+
+@define("GatherPacked", inputs=2, shape=_moved_shape, joins_axes=True, mixes_samples=True)
+def _gather(lowering: Lowering, node: Node, index: Value, source: Value) -> Value:
+    return p.gather(source, index)
+
+
+@define("ScatterPacked", inputs=3, shape=_moved_shape, joins_axes=True, mixes_samples=True)
+def _scatter(lowering: Lowering, node: Node, like: Value, index: Value, source: Value) -> Value:
+    items = lowering.on_axis(source, lowering.axis(node.operands[1]), node)
+    return p.scatter_reduce(items, index, source.shape, like.axis)
+
+
+def _reconciled_shape(node: Node) -> Shape:
+    shapes.require_samples(node, node.operands[1])
+    return shapes.like_first(node)
+
+
+@define(
+    "ReconcileDynamicAxis", "ReconcileMBLayout", inputs=2, shape=_reconciled_shape, axis=_last_axis, joins_axes=True
+)
+def _reconcile(lowering: Lowering, node: Node, x: Value, _: Value) -> Value:
+    axis = lowering.axis(node)
+    return p.broadcast(lowering.on_axis(x, axis, node), x.shape, axis)

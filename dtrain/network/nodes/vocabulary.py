@@ -1,0 +1,120 @@
+"""Criteria for large vocabularies, which score only a few words for each sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtrain.network import shapes
+from dtrain.network.lowering import Batch, Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.network.nodes.criteria import define_criterion
+from dtrain.network.nodes.reductions import log_softmax
+from dtrain.program import primitives as p
+from dtrain.program.layout import Integers, counting_within
+from dtrain.program.value import Value
+
+
+def _word_matrix_shape(node: Node) -> Shape:
+    labels, hidden, words, _ = node.operands
+    shapes.require_samples(node, labels, hidden)
+    if words.matrix_shape[0] != hidden.size or words.sequence_axis is not None:
+        raise node.error(f"{words.describe()} must have a row for each of the elements of {hidden.describe()}")
+    return (1,)
+
+
+def _class_based_shape(node: Node) -> Shape:
+    labels, *_, class_scores = node.operands
+    if labels.size != 4:
+        raise node.error(f"{labels.describe()} must hold 4 numbers: word, class, and the class's range of words")
+    shapes.require_samples(node, class_scores)
+    return _word_matrix_shape(node)
+
+
+def _column(labels: Value, place: int) -> Value:
+    return p.reshape(p.section(p.reshape(labels, (labels.size,)), 0, place, place + 1), ())
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """All words in the class of each sample's label, one after another."""
+
+    rows: Integers
+    words: Integers
+
+
+def _find_candidates(batch: Batch, node: Node, lowering: Lowering) -> _Candidates:
+    labels, _, matrix, class_scores = node.operands
+    rows = np.flatnonzero(batch.layout(lowering.axis(labels)).owners >= 0)
+    word, word_class, first, end = numbers = batch.value(labels)[rows].astype(np.int64).T
+    vocabulary = matrix.matrix_shape[1]
+    sound = (first >= 0) & (first <= word) & (word < end) & (end <= vocabulary)
+    sound &= (word_class >= 0) & (word_class < class_scores.size)
+    if not sound.all():
+        word, word_class, first, end = numbers[:, np.argmin(sound)]
+        raise node.error(
+            f"a label names word {word} of class {word_class}, with words {first} to {end - 1}; the word must lie in "
+            f"that range, and the network has {vocabulary} words and {class_scores.size} classes"
+        )
+    return _Candidates(np.repeat(rows, end - first), np.repeat(first, end - first) + counting_within(end - first))
+
+
+@define_criterion("ClassBasedCrossEntropyWithSoftmax", "CBCEWithSM", inputs=4, shape=_class_based_shape)
+def _class_based(lowering: Lowering, node: Node, labels: Value, hidden: Value, matrix: Value, classes: Value) -> Value:
+    """The softmax within each sample's class runs over an axis with a row for each pair of sample and candidate."""
+
+    def find(batch: Batch) -> _Candidates:
+        return _find_candidates(batch, node, lowering)
+
+    pairs = lowering.counted_axis(f"candidates of {node.name}", lambda batch: len(batch.once(find).rows))
+    row = lowering.fed("rows", (), pairs, lambda batch: batch.once(find).rows)
+    word = lowering.fed("words", (), pairs, lambda batch: batch.once(find).words)
+    hidden, labels = p.reshape(hidden, (hidden.size,)), p.without_gradient(labels)
+    matrix = p.reshape(matrix, node.operands[2].matrix_shape[::-1])
+
+    scores = p.reduce(p.gather(matrix, word) * p.gather(hidden, row))
+    largest = p.without_gradient(p.scatter_reduce(scores, row, (), hidden.axis, "maximum"))
+    excess = p.apply("log", p.scatter_reduce(p.apply("exp", scores - p.gather(largest, row)), row, (), hidden.axis))
+    of_word = p.reduce(p.gather(matrix, _column(labels, 0)) * hidden) - largest - excess
+    is_class = p.apply("equal", p.element_number(classes.shape), _column(labels, 1))
+    return -lowering.total(of_word + p.reduce(is_class * log_softmax(classes)))
+
+
+def _noise_contrastive_shape(node: Node) -> Shape:
+    labels, _, words, bias = node.operands
+    if labels.size != 1 and (labels.size % 2 or labels.size < 4):
+        raise node.error(f"{labels.describe()} must hold one word, or pairs for the word and at least one noise word")
+    if bias.size != words.matrix_shape[1]:
+        raise node.error(f"{bias.describe()} must have an element for each column of {words.describe()}")
+    return _word_matrix_shape(node)
+
+
+@define_criterion("NCEBasedCrossEntropyWithSoftmax", inputs=4, shape=_noise_contrastive_shape)
+def _noise_contrastive(
+    lowering: Lowering, node: Node, labels: Value, hidden: Value, matrix: Value, bias: Value
+) -> Value:
+    hidden, labels = p.reshape(hidden, (hidden.size,)), p.without_gradient(labels)
+    matrix, bias = p.reshape(matrix, (bias.size, hidden.size)), p.reshape(bias, (bias.size,))
+    if labels.size == 1:
+        # A word index asks for the full softmax, and a negated one for the bare score.
+        scores = p.product(hidden, p.transpose(matrix)) + bias
+        is_word = p.apply("equal", p.element_number(scores.shape), p.apply("floor", p.apply("abs", labels) + 0.5))
+        return -lowering.total(is_word * p.where(labels < 0.0, scores, log_softmax(scores)))
+
+    def checked_words(batch: Batch) -> Integers:
+        words = batch.value(node.operands[0])[:, ::2].astype(np.int64)
+        if words.size and not 0 <= words.min() <= words.max() < bias.size:
+            raise node.error(f"a label names word {words.max()}, but the network has {bias.size} words")
+        return words
+
+    count = labels.size // 2
+    pairs = lowering.counted_axis(f"words of {node.name}", lambda batch: batch.once(checked_words).size)
+    word = lowering.fed("words", (), pairs, lambda batch: batch.once(checked_words))
+    row = lowering.fed("rows", (), pairs, lambda batch: np.arange(batch.once(checked_words).size) // count)
+    weight = lowering.fed("weights", (), pairs, lambda batch: batch.value(node.operands[0])[:, 1::2])
+    # The true word comes first, with ln q; a noise word has -ln q.
+    sign = lowering.fed(
+        "signs", (), pairs, lambda batch: np.where(np.indices(batch.once(checked_words).shape)[1], -1, 1)
+    )
+    score = p.reduce(p.gather(matrix, word) * p.gather(hidden, row)) + p.gather(bias, word)
+    margin = sign * (score - float(np.log(count - 1))) - weight
+    return lowering.total(p.scatter_reduce(p.apply("log_add", 0.0, -margin), row, (), hidden.axis))

@@ -1,0 +1,46 @@
+"""Walks over directed graphs, for nodes and primitives alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+Vertex = TypeVar("Vertex")
+
+
+def inputs_first(roots: Iterable[Vertex], inputs: Callable[[Vertex], Iterable[Vertex]]) -> list[Vertex]:
+    """All that the roots reach, each after its inputs except around a cycle. Depth is not limited by the stack."""
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        path = [(root, iter(inputs(root)))]
+        while path:
+            vertex, remaining = path[-1]
+            following = next((candidate for candidate in remaining if candidate not in seen), None)
+            if following is None:
+                order.append(vertex)
+                path.pop()
+            else:
+                seen.add(following)
+                path.append((following, iter(inputs(following))))
+    return order
+
+
+def cycles(roots: Iterable[Vertex], inputs: Callable[[Vertex], Iterable[Vertex]]) -> list[list[Vertex]]:
+    """The strongly connected components that hold a cycle, by Kosaraju's two walks."""
+    order = inputs_first(roots, inputs)
+    users: dict[Vertex, list[Vertex]] = defaultdict(list)
+    for vertex in order:
+        for source in inputs(vertex):
+            users[source].append(vertex)
+    placed: set[Vertex] = set()
+    components = []
+    for vertex in reversed(order):
+        if vertex not in placed:
+            component = inputs_first([vertex], lambda member: (user for user in users[member] if user not in placed))
+            placed.update(component)
+            if len(component) > 1 or vertex in users[vertex]:
+                components.append(component)
+    return components

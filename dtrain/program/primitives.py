@@ -1,0 +1,159 @@
+"""The functions that build graphs of primitives. Nodes, gradients and update rules are all written in these.
+
+Every value is a real of the job's precision, indices included, so an index must stay below `INDEX_LIMIT`.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from dtrain.program.value import Axis as Axis
+from dtrain.program.value import (
+    Dimensions,
+    GradientOverride,
+    Operand,
+    Primitive,
+    as_value,
+)
+from dtrain.program.value import Value as Value
+from dtrain.program.value import apply as apply
+
+INDEX_LIMIT = 2**24
+
+
+def external(name: str, shape: Dimensions, axis: Axis | None = None) -> Value:
+    return Value(Primitive.EXTERNAL, [], shape, axis, name)
+
+
+def constant(number: float) -> Value:
+    return as_value(number)
+
+
+def element_number(shape: Dimensions) -> Value:
+    """Each element's place in memory."""
+    return reshape(Value(Primitive.COUNTER, [], (math.prod(shape),), None), shape)
+
+
+def row_number(axis: Axis) -> Value:
+    return Value(Primitive.COUNTER, [], (), axis)
+
+
+def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Value:
+    return apply("where", condition, chosen, otherwise)
+
+
+def uniform(*keys: Operand) -> Value:
+    """Random numbers in [0, 1) that are a function of the keys, which are whole numbers."""
+    return apply("uniform", *keys)
+
+
+def broadcast(x: Operand, shape: Dimensions, axis: Axis | None) -> Value:
+    x = as_value(x)
+    return x if (x.shape, x.axis) == (shape, axis) else Value(Primitive.MAP, [x], shape, axis, "copy")
+
+
+def reduce_to(x: Value, shape: Dimensions, axis: Axis | None, reduction: str = "add") -> Value:
+    """Combine the elements over which a value of this shape and axis would broadcast to `x`."""
+    if x.axis is axis and x.size == math.prod(shape):
+        return reshape(x, shape)
+    return Value(Primitive.REDUCE, [x], shape, axis, reduction)
+
+
+def reduce(x: Value, reduction: str = "add", dimension: int | None = None) -> Value:
+    """Within each row: all elements to a scalar, or one dimension to length 1."""
+    return reduce_to(x, () if dimension is None else _resized(x.shape, dimension, 1), x.axis, reduction)
+
+
+def sum_rows(x: Value) -> Value:
+    return reduce_to(x, x.shape, None)
+
+
+def product(a: Value, matrix: Value) -> Value:
+    """(..., k) times (k, n). The matrix has no axis."""
+    assert matrix.axis is None and a.shape[-1:] == matrix.shape[:1], f"{a} times {matrix}"
+    return Value(Primitive.PRODUCT, [a, matrix], (*a.shape[:-1], matrix.shape[1]), a.axis)
+
+
+def outer(a: Value, b: Value) -> Value:
+    """The matrix (k, n) that sums the outer products of (..., k) and (..., n), over the rows too."""
+    return Value(Primitive.OUTER, [a, b], (a.shape[-1], b.shape[-1]), None)
+
+
+def reshape(x: Value, shape: Dimensions) -> Value:
+    assert math.prod(shape) == x.size, f"{x} as {shape}"
+    if x.primitive is Primitive.RESHAPE:
+        x = x.inputs[0]
+    return x if x.shape == shape else Value(Primitive.RESHAPE, [x], shape, x.axis)
+
+
+def section(x: Value, dimension: int, begin: int, end: int) -> Value:
+    if end - begin == x.shape[dimension]:
+        return x
+    starts = _resized((0,) * len(x.shape), dimension, begin)
+    return Value(Primitive.SLICE, [x], _resized(x.shape, dimension, end - begin), x.axis, starts)
+
+
+def transpose(x: Value, order: Dimensions = (1, 0)) -> Value:
+    if x.primitive is Primitive.TRANSPOSE:
+        x, order = x.inputs[0], tuple(x.detail[dimension] for dimension in order)
+    shape = tuple(x.shape[dimension] for dimension in order)
+    moved = [dimension for dimension in order if x.shape[dimension] != 1]
+    if moved == sorted(moved):
+        return reshape(x, shape)
+    return Value(Primitive.TRANSPOSE, [x], shape, x.axis, order)
+
+
+def concatenate(pieces: Sequence[Value], dimension: int) -> Value:
+    """Join pieces that agree in their axis and in all other dimensions."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    shape = _resized(first.shape, dimension, sum(piece.shape[dimension] for piece in pieces))
+    return Value(Primitive.CONCATENATE, list(pieces), shape, first.axis, dimension % len(shape))
+
+
+def gather(table: Value, index: Value, item: Dimensions | None = None) -> Value:
+    """For each row of `index`, that item of the table, or zeros where the index is negative.
+
+    The items are the table's rows, or without an axis the entries of its first dimension. With `item` given, the
+    table's memory is read as a list of items of that shape.
+    """
+    if item is None:
+        item = table.shape[1:] if table.axis is None else table.shape
+    return Value(Primitive.GATHER, [table, reshape(index, ())], item, index.axis)
+
+
+def scatter_reduce(items: Value, index: Value, shape: Dimensions, axis: Axis | None, reduction: str = "add") -> Value:
+    """The opposite of `gather`: a table of this shape and axis in which items with the same index are combined."""
+    return Value(Primitive.SCATTER, [items, reshape(index, ())], shape, axis, reduction)
+
+
+def scatter(into: Value, index: Value, items: Value) -> Value:
+    """The external `into` with some items replaced, to be assigned to it. No index may occur twice."""
+    return Value(Primitive.SCATTER, [items, reshape(index, ())], into.shape, into.axis, None)
+
+
+def shift(shape: Dimensions, index: Value, inverse: Value, direction: int) -> Value:
+    """A gather of rows from earlier steps (direction 1) or later ones (-1), which may close a loop.
+
+    Its source may not exist yet, so `close_shift` supplies it. `inverse` gives for each row the row that reads it.
+    """
+    return Value(Primitive.SHIFT, [constant(0), index, inverse], shape, index.axis, direction)
+
+
+def close_shift(shifted: Value, source: Value) -> None:
+    shifted.inputs[0] = source
+
+
+def with_gradient(x: Value, targets: Iterable[Value], rule: Callable[[Value], Sequence[Value | None]]) -> Value:
+    """The value of `x`, whose gradient `rule` turns into one for each target. Broadcasting is undone afterwards."""
+    return Value(Primitive.OVERRIDE, [x], x.shape, x.axis, GradientOverride(tuple(targets), rule))
+
+
+def without_gradient(x: Value) -> Value:
+    return with_gradient(x, (), lambda gradient: ())
+
+
+def _resized(shape: Dimensions, dimension: int, length: int) -> Dimensions:
+    resized = list(shape)
+    resized[dimension] = length
+    return tuple(resized)
