@@ -1,0 +1,151 @@
+"""What the ranks of a job can do together, and the group of one that needs no MPI."""
+
+import socket
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from numpy.typing import DTypeLike, NDArray
+
+from dtrain.data import HostMemory, ProcessMemory
+
+Json = Any
+Result = TypeVar("Result")
+
+DEFAULT_STALL_TIMEOUT = 1800.0
+
+
+class PeerFailure(Exception):
+    """Another rank has called `abort`. This one must call it too, with nothing to report."""
+
+
+class Transfer(Protocol):
+    """Messages under way. Their arrays must be left alone until `wait` has returned."""
+
+    def poll(self) -> bool:
+        """Keep the messages moving, and say whether `wait` would return at once."""
+
+    def wait(self) -> None: ...
+
+
+class Finished:
+    """The transfer of a group of one."""
+
+    def poll(self) -> bool:
+        return True
+
+    def wait(self) -> None:
+        pass
+
+
+class CommonMemory(Protocol):
+    """Memory that all ranks can write to. They call these methods together."""
+
+    def zeros(self, count: int, dtype: DTypeLike) -> NDArray[Any]: ...
+
+    def meet(self, offer: int = 0) -> int:
+        """A barrier, after which each rank sees what all have written. Returns the highest offer, a byte."""
+
+
+class Communicator(ABC):
+    """Collectives, which all ranks must call in the same order and from one thread. Arrays are contiguous.
+
+    Any of them may raise PeerFailure, or DtrainError when a rank has not answered for `stall_timeout` seconds.
+    """
+
+    rank: int
+    size: int
+    local_rank: int  # among the ranks that can share memory
+    local_size: int
+    host: str
+    memory: HostMemory
+    stall_timeout = DEFAULT_STALL_TIMEOUT
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def gather_all(self, value: Json) -> list[Json]:
+        """Every rank's value, in rank order."""
+
+    @abstractmethod
+    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+        """Overwrite the array with that of rank `root`."""
+
+    @abstractmethod
+    def start_sum(self, array: NDArray[Any]) -> Transfer:
+        """Begin to replace each element with its sum over the ranks."""
+
+    @abstractmethod
+    def start_maximum(self, array: NDArray[Any]) -> Transfer:
+        """Begin to replace each element with its maximum over the ranks."""
+
+    @abstractmethod
+    def start_exchange(
+        self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]], channel: int
+    ) -> Transfer:
+        """Begin to send to and receive from other ranks. Exchanges are matched in order within each channel."""
+
+    @abstractmethod
+    def on_first_rank(self, work: Callable[[], Result]) -> Result | None:
+        """Run `work` on rank 0, while the others sleep and then get None.
+
+        However long that takes, it is no stall. The work must not use this communicator.
+        """
+
+    @abstractmethod
+    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
+        """End all ranks with status 1. `report` describes this rank's error, and is None after a PeerFailure.
+
+        `show` is called on one rank only, rank 0 unless that does not answer, with the lowest rank's report.
+        """
+
+    def common_memory(self) -> CommonMemory | None:
+        """None unless there are several ranks, all on one host."""
+        return None
+
+    def broadcast(self, value: Json) -> Json:
+        """Rank 0's value."""
+        return self.gather_all(value if self.rank == 0 else None)[0]
+
+    def sum(self, array: NDArray[Any]) -> None:
+        """Replace each element with its sum over the ranks."""
+        self.start_sum(array).wait()
+
+
+class SingleCommunicator(Communicator):
+    """One process on its own."""
+
+    def __init__(self) -> None:
+        self.rank = self.local_rank = 0
+        self.size = self.local_size = 1
+        self.host = socket.gethostname()
+        self.memory = ProcessMemory()
+
+    def barrier(self) -> None:
+        pass
+
+    def gather_all(self, value: Json) -> list[Json]:
+        return [value]
+
+    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+        pass
+
+    def start_sum(self, array: NDArray[Any]) -> Transfer:
+        return Finished()
+
+    def start_maximum(self, array: NDArray[Any]) -> Transfer:
+        return Finished()
+
+    def start_exchange(
+        self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]], channel: int
+    ) -> Transfer:
+        return Finished()
+
+    def on_first_rank(self, work: Callable[[], Result]) -> Result | None:
+        return work()
+
+    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
+        show(report)
+        sys.exit(1)

@@ -1,0 +1,161 @@
+"""DataParallelSGD: all ranks apply the same update, from the sum of their gradients."""
+
+import logging
+from collections.abc import Sequence
+from time import perf_counter
+
+import numpy as np
+
+from dtrain.parallel.communicator import Communicator
+from dtrain.parallel.exchange import Exchange
+from dtrain.parallel.group import Group
+from dtrain.parallel.strategy import Learner, Request, SavedState, State, Strategy, Touched
+from dtrain.program.minibatch import Minibatch
+
+log = logging.getLogger(__name__)
+
+
+class Alone(Strategy):
+    """With one rank, the gradient is the sum already."""
+
+    def __init__(self, learner: Learner, group: Group) -> None:
+        super().__init__(learner, group.costs)
+        self._update = learner.updater([group.gradients])
+
+    def step(self, minibatch: Minibatch) -> None:
+        learner = self.learner
+        if request := learner.request():
+            learner.heed(request)
+        learner.compute(minibatch, True, None)
+        self._update(learner.samples(minibatch)[1], learner.touched())
+
+
+class Ballot:
+    """Requests and touched rows, sent beside the gradients. They stay in host memory, so no device is read."""
+
+    def __init__(self, communicator: Communicator, request: Request, touched: Touched) -> None:
+        self._flags = np.empty(1 + len(touched), np.uint8)
+        self._flags[0], self._flags[1:] = request, touched
+        self._transfer = communicator.start_maximum(self._flags)
+
+    def result(self) -> tuple[Request, Touched]:
+        self._transfer.wait()
+        return Request(self._flags[0]), self._flags[1:]
+
+
+class DataParallel(Strategy):
+    """Each bucket is exchanged while the backward pass computes the next."""
+
+    def __init__(self, learner: Learner, group: Group, exchange: Exchange) -> None:
+        super().__init__(learner, group.costs)
+        self._group = group
+        self._exchange = exchange
+        self._update = learner.updater([exchange.array])
+        self._agreed = Request.NONE
+        self._exchanges = 0
+        self._reported = 0.0
+
+    def step(self, minibatch: Minibatch) -> None:
+        self._heed()
+        self.learner.compute(minibatch, self._group.communicator.rank == 0, self._ready)
+        touched = self._complete(self._send_the_rest())
+        self._update(self.learner.samples(minibatch)[1], touched)
+
+    def state(self) -> State:
+        return self._exchange.state()
+
+    def restore(self, states: Sequence[SavedState]) -> None:
+        self._exchange.restore(states)
+
+    def _heed(self) -> None:
+        request, self._agreed = self._agreed, Request.NONE
+        if request:
+            self.learner.heed(request)
+
+    def _ready(self, bucket: int) -> None:
+        started = perf_counter()
+        self._exchange.start(bucket)
+        self._exchange.advance()
+        self.costs.exchanging += perf_counter() - started
+
+    def _send_the_rest(self) -> Ballot:
+        started = perf_counter()
+        self._exchange.start_all()
+        request = Request.NONE if self._agreed else self.learner.request()  # one checkpoint for one request
+        ballot = Ballot(self._group.communicator, request, self.learner.touched())
+        self.costs.exchanging += perf_counter() - started
+        return ballot
+
+    def _complete(self, ballot: Ballot) -> Touched:
+        """Wait for the sum, and return the rows to update."""
+        started = perf_counter()
+        self._agreed, touched = ballot.result()
+        all_there = perf_counter()
+        self._exchange.finish()
+        finished = perf_counter()
+        self.costs.waiting += all_there - started
+        self.costs.exchanging += finished - all_there
+
+        self._exchanges += 1
+        spent = self.costs.waiting + self.costs.exchanging
+        if self._group.reports(self._exchanges):
+            self._report(spent - self._reported, finished - started)
+        self._reported = spent
+        return self._exchange.rows_to_update(touched)
+
+    def _report(self, in_all: float, blocked: float) -> None:
+        log.info("Actual gradient aggregation time: %.6g", in_all)
+
+
+class BufferedDataParallel(DataParallel):
+    """A minibatch's gradient is exchanged while the next is computed, so every update comes one minibatch late."""
+
+    def __init__(self, learner: Learner, group: Group, exchange: Exchange) -> None:
+        super().__init__(learner, group, exchange)
+        self._samples: int | None = None  # of the minibatch whose update is owed
+        self._owed: Ballot | Touched = np.empty(0, np.uint8)  # a ballot until its exchange is complete
+
+    def step(self, minibatch: Minibatch) -> None:
+        self._heed()
+        self.learner.compute(minibatch, self._group.communicator.rank == 0, self._ready)
+        self._pay()
+        self._group.backend.copy(self._exchange.array, self._group.gradients)
+        self._samples, self._owed = self.learner.samples(minibatch)[1], self._send_the_rest()
+
+    def finish_epoch(self) -> None:
+        self._pay()
+
+    def state(self) -> State:
+        if self._samples is None:
+            return super().state()
+        touched = self._settle()
+        state = super().state()
+        if self._group.communicator.rank == 0:
+            state["owed.gradient"] = self._group.backend.download(self._exchange.array)
+            state["owed.samples"], state["owed.touched"] = np.array([self._samples], np.int64), touched
+        return state
+
+    def restore(self, states: Sequence[SavedState]) -> None:
+        super().restore(states)
+        if "owed.gradient" in states[0]:
+            self._group.backend.upload(self._exchange.array, states[0]["owed.gradient"])
+            self._samples, self._owed = int(states[0]["owed.samples"][0]), states[0]["owed.touched"]
+
+    def _ready(self, bucket: int) -> None:
+        started = perf_counter()
+        self._exchange.advance()
+        self.costs.exchanging += perf_counter() - started
+
+    def _settle(self) -> Touched:
+        if isinstance(self._owed, Ballot):
+            self._owed = self._complete(self._owed)
+        return self._owed
+
+    def _pay(self) -> None:
+        if self._samples is not None:
+            self._update(self._samples, self._settle())
+            self._samples = None
+
+    def _report(self, in_all: float, blocked: float) -> None:
+        super()._report(in_all, blocked)
+        log.info("Async gradient aggregation wait time: %.6g", blocked)

@@ -1,0 +1,128 @@
+"""The communicator of several ranks. Every MPI call that could wait is a non-blocking one, and the Watch waits."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from dtrain.parallel.communicator import CommonMemory, Communicator, Json, Result, Transfer
+from dtrain.parallel.host import HostFiles, SemaphoreMemory
+from dtrain.parallel.watch import Watch
+
+# Libraries before MPI 4 count in 32 bits, and some count bytes rather than elements.
+LARGEST_MESSAGE = 1 << 30
+
+SPIN_TIME = 1e-3
+
+
+class MpiTransfer:
+    def __init__(self, watch: Watch, requests: list[MPI.Request]) -> None:
+        self._watch = watch
+        self._requests = requests
+
+    def poll(self) -> bool:
+        return MPI.Request.Testall(self._requests)
+
+    def wait(self) -> None:
+        if not self.poll():
+            self._watch.wait(self.poll)
+
+
+class MpiCommunicator(Communicator):
+    """All ranks that the launcher started."""
+
+    memory: HostFiles
+
+    def __init__(self, largest_message: int = LARGEST_MESSAGE) -> None:
+        self._largest_message = largest_message
+        self._world = MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self._world.rank, self._world.size
+        self.host = socket.gethostname()
+        self._watch = Watch(self, MPI.COMM_WORLD.Dup())
+
+        local = self._world.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
+        self.local_rank, self.local_size = local.rank, local.size
+        leader = local.group.Translate_ranks([0], self._world.group)[0]
+        local.Free()
+
+        places = self.gather_all([self.host, _usable_cores()])
+        self._watch.hosts = [host for host, _ in places]
+        masks = [cores for host, cores in places if host == self.host]
+        if len(masks) <= len(set().union(*masks)):  # otherwise a rank that spins keeps another from its work
+            self._watch.spin_time = SPIN_TIME
+        self.memory = HostFiles(self, self._watch, leader)
+
+    def barrier(self) -> None:
+        self._started([self._world.Ibarrier()]).wait()
+
+    def gather_all(self, value: Json) -> list[Json]:
+        own = json.dumps(value).encode()
+        lengths = np.empty(self.size, np.int64)
+        self._started([self._world.Iallgather(np.array([len(own)], np.int64), lengths)]).wait()
+        texts = np.empty(lengths.sum(), np.uint8)
+        self._started([self._world.Iallgatherv(own, [texts, lengths.tolist(), MPI.BYTE])]).wait()
+        return [json.loads(text.tobytes()) for text in np.split(texts, np.cumsum(lengths[:-1]))]
+
+    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+        self._started([self._world.Ibcast(piece, root) for piece in self._pieces(array)]).wait()
+
+    def start_sum(self, array: NDArray[Any]) -> Transfer:
+        return self._started([self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.SUM) for piece in self._pieces(array)])
+
+    def start_maximum(self, array: NDArray[Any]) -> Transfer:
+        return self._started([self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.MAX) for piece in self._pieces(array)])
+
+    def start_exchange(
+        self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]], channel: int
+    ) -> Transfer:
+        return self._started(
+            [
+                start(piece, rank, channel)
+                for start, arrays in ((self._world.Irecv, receives), (self._world.Isend, sends))
+                for rank, array in arrays.items()
+                for piece in self._pieces(array)
+            ]
+        )
+
+    def on_first_rank(self, work: Callable[[], Result]) -> Result | None:
+        result = None
+        if self.rank == 0:
+            with self._watch.working():
+                result = work()
+        self.barrier()
+        return result
+
+    def common_memory(self) -> CommonMemory | None:
+        if self.local_size < self.size or not self.memory.works or _shared_memory_is_ruled_out():
+            return None
+        return SemaphoreMemory(self, self._watch, self.memory)
+
+    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
+        self._watch.abort(report, show)
+
+    def _started(self, requests: list[MPI.Request]) -> Transfer:
+        return MpiTransfer(self._watch, requests)
+
+    def _pieces(self, array: NDArray[Any]) -> list[NDArray[Any]]:
+        if not array.flags.c_contiguous:
+            raise ValueError("collectives work in place, on contiguous arrays")
+        flat, length = array.reshape(-1), self._largest_message // array.itemsize
+        return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
+def _shared_memory_is_ruled_out() -> bool:
+    """Open MPI counts ranks as local even when it was told to connect them through the network alone."""
+    transports = os.environ.get("OMPI_MCA_btl")  # noqa: SIM112 (its real name)
+    if not transports or MPI.get_vendor()[0] != "Open MPI":
+        return False
+    named = not {"sm", "vader"}.isdisjoint(transports.removeprefix("^").split(","))
+    return named == transports.startswith("^")
+
+
+def _usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
