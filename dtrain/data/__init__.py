@@ -1,1 +1,58 @@
-"""The reader and writer contracts, and what plugins build on."""
+"""Readers and writers: the contract, a base class, and their look-up. Plugins use only the names listed here."""
+
+from dtrain.config import Block
+from dtrain.data.contract import Epoch, IDataReader, IDataWriter, Purpose, ReaderContext, Stream
+from dtrain.data.feed import Feed as Feed
+from dtrain.data.feed import bind_inputs as bind_inputs
+from dtrain.data.feed import narrow as narrow
+from dtrain.data.memory import ArrayStore, HostMemory, share_arrays
+from dtrain.data.memory import ProcessMemory as ProcessMemory
+from dtrain.data.memory import map_file as map_file
+from dtrain.data.memory import scratch_file as scratch_file
+from dtrain.data.order import Order, ranges, running_total
+from dtrain.data.planners import Planner, plan_minibatches
+from dtrain.data.plans import FramePlan, PackedPlan, Plan, side_by_side
+from dtrain.data.plugins import open_reader, open_writer
+from dtrain.data.reader import Reader
+from dtrain.data.rows import take_rows
+from dtrain.data.sequences import whole_sequences as whole_sequences
+from dtrain.errors import DtrainError, Location
+from dtrain.files import read_text, replacing
+from dtrain.program.layout import Integers, Layout
+from dtrain.program.minibatch import Categories, Minibatch, SparseRows, StreamData
+
+__all__ = [
+    "ArrayStore",
+    "Block",
+    "Categories",
+    "DtrainError",
+    "Epoch",
+    "FramePlan",
+    "HostMemory",
+    "IDataReader",
+    "IDataWriter",
+    "Integers",
+    "Layout",
+    "Location",
+    "Minibatch",
+    "Order",
+    "PackedPlan",
+    "Plan",
+    "Planner",
+    "Purpose",
+    "Reader",
+    "ReaderContext",
+    "SparseRows",
+    "Stream",
+    "StreamData",
+    "open_reader",
+    "open_writer",
+    "plan_minibatches",
+    "ranges",
+    "read_text",
+    "replacing",
+    "running_total",
+    "share_arrays",
+    "side_by_side",
+    "take_rows",
+]

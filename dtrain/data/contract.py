@@ -1,0 +1,95 @@
+"""What dtrain asks of readers and writers, and what it tells them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.data.memory import HostMemory, ProcessMemory
+from dtrain.program.layout import Integers
+from dtrain.program.minibatch import Minibatch
+
+
+class Purpose(Enum):
+    """What the data is read for. Validation counts as TEST."""
+
+    TRAIN = "train"
+    TEST = "test"
+    WRITE = "write"
+
+
+@dataclass(frozen=True)
+class ReaderContext:
+    """The purpose of a reader, the job's precision, and memory that the ranks of a host share."""
+
+    purpose: Purpose = Purpose.TRAIN
+    dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
+    memory: HostMemory = field(default_factory=ProcessMemory)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Data for the input node of the same name, with `dimension` elements a sample.
+
+    `lengths` is for a stream with a sequence axis of its own, such as one label for a whole sentence: how many
+    samples it has in each sequence. `note` says where the dimension comes from, should it not fit the input.
+    """
+
+    name: str
+    dimension: int
+    lengths: Integers | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One rank's request for an epoch. Both sizes are totals over all ranks.
+
+    `number` counts from 0, and a `size` of 0 is one sweep. With the `cursor` of a minibatch, which any number of
+    ranks may have read, the epoch goes on after that minibatch.
+    """
+
+    number: int
+    size: int
+    minibatch_size: int
+    rank: int = 0
+    ranks: int = 1
+    cursor: Any = None
+
+    def bounds(self, samples: int) -> tuple[int, int]:
+        """Where the epoch starts and stops in the endless repetition of a corpus of so many samples."""
+        size = self.size or samples
+        return self.number * size, (self.number + 1) * size
+
+    def share(self, count: int) -> tuple[int, int]:
+        """The range of `count` lanes or sequences that falls to this rank."""
+        return count * self.rank // self.ranks, count * (self.rank + 1) // self.ranks
+
+
+class IDataReader(Protocol):
+    """A source of minibatches, made on every rank as `Class(block, context)`. `Reader` implements most of it."""
+
+    @property
+    def streams(self) -> Sequence[Stream]:
+        """What the reader offers."""
+
+    @property
+    def samples(self) -> int:
+        """The size of the corpus."""
+
+    @property
+    def lanes(self) -> int:
+        """The number of parallel sequences, by which truncated training scales its per-minibatch rates."""
+
+    def minibatches(self, epoch: Epoch, streams: Sequence[str]) -> Iterator[Minibatch]:
+        """This rank's share of the named streams in each minibatch. All ranks get equally many, even if empty."""
+
+
+class IDataWriter(Protocol):
+    """A destination for `write`, made on rank 0 as `Class(block, outputs)`. `outputs` maps nodes' names to sizes."""
+
+    def write(self, sequences: Iterator[Mapping[str, NDArray[Any]]]) -> None:
+        """Takes all sequences in the corpus's order: for each node an array (steps, size)."""

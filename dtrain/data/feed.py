@@ -1,0 +1,96 @@
+"""Binding a reader's streams to a network's inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from dtrain.data.contract import Epoch, IDataReader, Stream
+from dtrain.data.plans import corpus_rows, pack
+from dtrain.data.rows import spread_rows, take_rows
+from dtrain.errors import suggestion
+from dtrain.network.node import Node
+from dtrain.program.layout import Integers, Layout
+from dtrain.program.minibatch import Minibatch
+
+
+class Feed:
+    """A reader's minibatches, keyed by the names of the input nodes."""
+
+    def __init__(self, reader: IDataReader, streams: Mapping[str, str]) -> None:
+        self._reader = reader
+        self._streams = streams
+        self.lanes = reader.lanes
+        self.samples = reader.samples
+
+    def minibatches(self, epoch: Epoch) -> Iterator[Minibatch]:
+        minibatches = self._reader.minibatches(epoch, list(dict.fromkeys(self._streams.values())))
+        if all(node == stream for node, stream in self._streams.items()):
+            return minibatches
+        return (self._rename(minibatch) for minibatch in minibatches)
+
+    def _rename(self, minibatch: Minibatch) -> Minibatch:
+        streams = {node: minibatch.streams[stream] for node, stream in self._streams.items()}
+        layouts = {node: minibatch.layouts[stream] for node, stream in self._streams.items()}
+        return Minibatch(streams, layouts, minibatch.total_samples, minibatch.total_rows, minibatch.cursor)
+
+
+def bind_inputs(reader: IDataReader, inputs: Sequence[Node]) -> Feed:
+    """Finds the stream for each input, and checks that it fits."""
+    streams = {node: _find_stream(reader, node) for node in inputs}
+    first_on_axis: dict[str | None, Node] = {}
+    for node, stream in streams.items():
+        if stream.dimension != node.size:
+            raise node.error(
+                f"it has {node.size} elements a sample, but the reader's stream '{stream.name}' has "
+                f"{stream.dimension}" + (stream.note and f" ({stream.note})")
+            )
+        other = first_on_axis.setdefault(node.sequence_axis, node)
+        if not _equally_long(stream, streams[other]):
+            raise node.error(
+                f"it is on the same dynamic axis as '{other.name}', but their streams have sequences of different "
+                "lengths. Give one of them a dynamicAxis of its own, or mend the data."
+            )
+    return Feed(reader, {node.name: stream.name for node, stream in streams.items()})
+
+
+def _find_stream(reader: IDataReader, node: Node) -> Stream:
+    alike = [stream for stream in reader.streams if stream.name.lower() == node.name.lower()]
+    if not alike:
+        offered = ", ".join(f"'{stream.name}' [{stream.dimension}]" for stream in reader.streams)
+        hint = suggestion(node.name, (stream.name for stream in reader.streams))
+        raise node.error(f"the reader has no stream of this name; it offers {offered}.{hint}")
+    return next((stream for stream in alike if stream.name == node.name), alike[0])
+
+
+def _equally_long(one: Stream, other: Stream) -> bool:
+    if one.lengths is None or other.lengths is None:
+        return one.lengths is other.lengths
+    return np.array_equal(one.lengths, other.lengths)
+
+
+def narrow(minibatch: Minibatch, first: int, last: int) -> Minibatch:
+    """The lanes from `first` up to but excluding `last`, counted in the layout that has the most.
+
+    Streams on other axes keep the same sequences. The totals stay those of the whole minibatch.
+    """
+    if not minibatch.layouts:
+        return minibatch
+    widest = max(minibatch.layouts.values(), key=lambda layout: layout.lanes)
+    kept = (widest.sequences[:, 0] >= first) & (widest.sequences[:, 0] < last)
+    lanes = (np.arange(widest.steps)[:, None] * widest.lanes + np.arange(first, last)).ravel()
+    parts = {widest: (widest.narrowed(first, last), lanes)}
+    streams, layouts = {}, {}
+    for name, layout in minibatch.layouts.items():
+        if layout not in parts:
+            parts[layout] = _repack(layout, np.flatnonzero(kept))
+        layouts[name], rows = parts[layout]
+        taken = take_rows(minibatch.streams[name], rows[rows >= 0])
+        streams[name] = taken if layout is widest else spread_rows(taken, rows >= 0)
+    return Minibatch(streams, layouts, minibatch.total_samples, minibatch.total_rows, minibatch.cursor)
+
+
+def _repack(layout: Layout, sequences: Integers) -> tuple[Layout, Integers]:
+    """A layout for some of the sequences, and for each of its rows the row in the old one, or -1."""
+    packed = pack(layout.lengths[sequences], layout.sequences[sequences, 3], layout.first_lane)
+    samples = corpus_rows(packed, (np.cumsum(layout.lengths) - layout.lengths)[sequences])
+    return packed, np.where(samples < 0, -1, layout.sample_rows[samples])

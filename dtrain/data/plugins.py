@@ -1,0 +1,66 @@
+"""Finding readers and writers among the installed packages. Only the one that a job names is imported."""
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from dtrain.config import Block
+from dtrain.data.contract import IDataReader, IDataWriter, ReaderContext
+from dtrain.errors import DtrainError, suggestion
+
+# Keys that CNTK's jobs carry for its binary cache, or that only tune its memory use and logging.
+_IGNORED_KEYS = (
+    *("verbosity", "traceLevel", "prefetch", "writerType", "wfile", "wsize", "wrecords", "windowSize"),
+    *("elementSize", "sectionType"),
+)
+_IGNORED_BLOCKS = ("mapping", "category", "sequence")
+
+
+def open_reader(block: Block, context: ReaderContext) -> IDataReader:
+    """The reader that a `reader` or `cvReader` block describes."""
+    reader = find_reader(block)(block, context)
+    _ignore_cache_keys(block)
+    return reader
+
+
+def find_reader(block: Block) -> Callable[[Block, ReaderContext], IDataReader]:
+    """The class of the reader that a block describes."""
+    for key in ("deserializers", "readers"):
+        if setting := block.find(key, inherit=False):
+            raise DtrainError(f"'{key}' is not supported; use one readerType for all streams", setting.location)
+    default = "CNTKTextFormatReader" if block.find("input", inherit=False) else "UCIFastReader"
+    reader_type: Callable[[Block, ReaderContext], IDataReader] = _load(block, "reader", default)
+    return reader_type
+
+
+def open_writer(block: Block, outputs: Mapping[str, int]) -> IDataWriter:
+    """The writer that a `writer` block describes, for nodes with these names and sizes."""
+    writer: IDataWriter = _load(block, "writer", "BinaryWriter")(block, outputs)
+    return writer
+
+
+def _load(block: Block, kind: str, default: str) -> Any:
+    setting = block.find(f"{kind}Type")
+    name = setting.text() if setting else default
+    error = setting.error if setting else block.error
+    installed = entry_points(group=f"dtrain.{kind}s")
+    names = sorted(installed.names)
+    listing = f"The installed {kind}s are: {', '.join(names) or 'none'}."
+    found = {entry.value: entry for entry in installed if entry.name.lower() == name.lower()}
+    if not found:
+        raise error(f"the {kind} '{name}' is not supported, and no plugin adds it. {listing}{suggestion(name, names)}")
+    if len(found) > 1:
+        raise error(f"several installed plugins claim the name '{name}': {', '.join(sorted(found))}. Uninstall one.")
+    (entry,) = found.values()
+    try:
+        return entry.load()
+    except Exception as cause:
+        raise error(f"its plugin {entry.value} is broken: {type(cause).__name__}: {cause}. {listing}") from cause
+
+
+def _ignore_cache_keys(block: Block) -> None:
+    """Marks them as read, so that nobody warns of them."""
+    for key in block.own_keys() if block.name.lower() in _IGNORED_BLOCKS else _IGNORED_KEYS:
+        block.find(key, inherit=False)
+    for section in block.own_blocks():
+        _ignore_cache_keys(section)

@@ -1,0 +1,165 @@
+"""The base class of readers: it shuffles, plans, shards, packs, prefetches and resumes."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from dtrain.config import Block
+from dtrain.data.contract import Epoch, Purpose, ReaderContext, Stream
+from dtrain.data.order import Order, running_total
+from dtrain.data.planners import Planner, plan_minibatches
+from dtrain.data.plans import Share, corpus_rows, pack
+from dtrain.data.prefetch import prefetched
+from dtrain.data.rows import count_bytes, count_rows, slice_rows, spread_rows
+from dtrain.program.layout import Integers, Layout
+from dtrain.program.minibatch import Minibatch, StreamData
+
+logger = logging.getLogger(__name__)
+
+# Small minibatches are read several at a time, which spreads the cost of each call.
+_BATCH_BYTES = 1 << 20
+_BATCH_MINIBATCHES = 32
+
+# `randomize = "auto"` shuffles the whole corpus at once, up to these sizes.
+_WINDOW_BYTES = 4 << 30
+_WINDOW_SEQUENCES = 1 << 22
+
+
+class Reader(ABC):
+    """An `IDataReader` for a corpus seen as a table: a row for each sample, one sequence after another.
+
+    A subclass calls this constructor and implements `read`. `lengths` gives each sequence's samples, or is the
+    number of samples if they are independent. `sample_bytes`, a sample's size on disk, keeps the shuffling window
+    within memory. `shuffle` is the default of the key `randomize`. `fixed_lanes` says that the planner makes at most
+    `nbruttsineachrecurrentiter` lanes.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        context: ReaderContext,
+        streams: Sequence[Stream],
+        lengths: Integers | int,
+        *,
+        planner: Planner = plan_minibatches,
+        sample_bytes: int = 1,
+        shuffle: bool = True,
+        fixed_lanes: bool = False,
+    ) -> None:
+        samples, sequences = (lengths, lengths) if isinstance(lengths, int) else (int(lengths.sum()), len(lengths))
+        if samples == 0:
+            raise block.error("the data has no samples")
+        largest = min(_WINDOW_BYTES // max(sample_bytes, 1), _WINDOW_SEQUENCES * samples // sequences) or 1
+        window = _shuffling_window(block, context.purpose, shuffle, largest)
+        self.streams = streams
+        self.samples = samples
+        self.lanes = max(block.count("nbruttsineachrecurrentiter", 1), 1)
+        self._order = Order(lengths, window, block.count("randomizationSeed", 0))
+        self._planner = planner
+        self._own_axes = _own_axes(streams)
+        self._warn_of_idle_ranks = fixed_lanes and context.purpose is Purpose.TRAIN
+        self._reading = threading.Lock()
+
+    @abstractmethod
+    def read(self, stream: str, rows: Integers) -> StreamData:
+        """The samples of a stream with these numbers, counted from 0 over the corpus. `rows` may be empty.
+
+        It may be called on another thread, but never twice at once.
+        """
+
+    def minibatches(self, epoch: Epoch, streams: Sequence[str]) -> Iterator[Minibatch]:
+        if epoch.minibatch_size < 1:
+            raise ValueError("a minibatch needs at least one sample")
+        if self._warn_of_idle_ranks and self.lanes < epoch.ranks:
+            self._warn_of_idle_ranks = False
+            logger.warning(
+                f"nbruttsineachrecurrentiter = {self.lanes} leaves {epoch.ranks - self.lanes} of {epoch.ranks} ranks "
+                f"idle, since ranks divide the parallel sequences. Set nbruttsineachrecurrentiter = {epoch.ranks}, "
+                "or a multiple of that, to keep them all busy."
+            )
+        return prefetched(self._batches(epoch, streams))
+
+    def _batches(self, epoch: Epoch, streams: Sequence[str]) -> Iterator[list[Minibatch]]:
+        shares = (plan.share(self._order, epoch) for plan in self._planner(self._order, epoch))
+        count = 1
+        while batch := list(islice(shares, count)):
+            with self._reading:
+                minibatches, size = self._read_batch(batch, streams)
+            yield minibatches
+            count = max(min(count * _BATCH_BYTES // max(size, 1), 2 * count, _BATCH_MINIBATCHES), 1)
+
+    def _read_batch(self, shares: list[Share], streams: Sequence[str]) -> tuple[list[Minibatch], int]:
+        """The minibatches for some shares, and their size in bytes."""
+        data: list[dict[str, StreamData]] = [{} for _ in shares]
+        layouts: list[dict[str, Layout]] = [{} for _ in shares]
+        axes: dict[_Axis | None, tuple[list[Layout], Integers]] = {}
+        size = 0
+        for stream in streams:
+            axis = self._own_axes.get(stream)
+            if axis not in axes:
+                placed = [axis.place(share) if axis else (share.layout, share.rows) for share in shares]
+                axes[axis] = [layout for layout, _ in placed], np.concatenate([rows for _, rows in placed])
+            axis_layouts, rows = axes[axis]
+            whole = self._read_with_gaps(stream, rows)
+            size += count_bytes(whole)
+            start = 0
+            for number, layout in enumerate(axis_layouts):
+                stop = start + layout.lanes * layout.steps
+                data[number][stream] = slice_rows(whole, start, stop)
+                layouts[number][stream] = layout
+                start = stop
+        parts = zip(data, layouts, shares, strict=True)
+        return [Minibatch(*part, share.total_samples, share.total_rows, share.cursor) for *part, share in parts], size
+
+    def _read_with_gaps(self, stream: str, rows: Integers) -> StreamData:
+        filled = rows >= 0
+        wanted = rows[filled]
+        data = self.read(stream, wanted)
+        if count_rows(data) != len(wanted):
+            raise ValueError(
+                f"{type(self).__name__}.read gave {count_rows(data)} rows of '{stream}', not {len(wanted)}"
+            )
+        return data if len(wanted) == len(rows) else spread_rows(data, filled)
+
+
+class _Axis:
+    """The sequence axis of streams whose lengths are not the corpus's. Their sequences are never cut."""
+
+    def __init__(self, lengths: Integers) -> None:
+        self.lengths = lengths
+        self._starts = running_total(lengths)
+
+    def place(self, share: Share) -> tuple[Layout, Integers]:
+        layout = pack(self.lengths[share.items], share.layout.sequences[:, 3], share.layout.first_lane)
+        return layout, corpus_rows(layout, self._starts[share.items])
+
+
+def _own_axes(streams: Sequence[Stream]) -> dict[str, _Axis]:
+    axes: dict[str, _Axis] = {}
+    for stream in streams:
+        if stream.lengths is not None:
+            alike = (axis for axis in axes.values() if np.array_equal(axis.lengths, stream.lengths))
+            axes[stream.name] = next(alike, None) or _Axis(stream.lengths)
+    return axes
+
+
+def _shuffling_window(block: Block, purpose: Purpose, default: bool, largest: int) -> int:
+    """How many samples are shuffled together; 0 for none."""
+    setting = block.find("randomize", inherit=purpose is not Purpose.TEST)
+    window = block.count("randomizationWindow", largest)
+    if purpose is Purpose.WRITE:
+        return 0
+    if setting is None or not setting.text():
+        return window if default and purpose is Purpose.TRAIN else 0
+    word = setting.text().lower()
+    if word in ("none", "false", "f"):
+        return 0
+    if word in ("auto", "true", "t", "1"):
+        return window
+    if not word[0].isdigit():
+        raise setting.error("this must be none, auto, a boolean or a number of samples")
+    return setting.count()
