@@ -1,0 +1,229 @@
+"""What follows a node's name in a CNTK model file, by operation and version."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dtrain.errors import DtrainError
+from dtrain.formats.cntk.stream import Stream
+from dtrain.formats.records import NodeRecord
+
+_POOLING_KINDS = {1: "max", 2: "average"}
+_LAYOUTS = {0: "legacy", 1: "cudnn"}
+_REDUCTIONS = {"Plus": "Sum", **{name: name for name in ("Sum", "Mean", "LogSum", "Max", "Min")}}
+_SAMPLES_PER_MINIBATCH = 16  # a guess, for files that counted minibatches
+
+
+def _parameter(stream: Stream, record: NodeRecord) -> None:
+    if stream.version >= 3:
+        multiplier, shape = stream.number("f"), stream.shape()
+    else:
+        multiplier, rows, columns = stream.numbers("?QQ")
+        shape = [rows, columns] if rows else stream.shape_or_image() + ([columns] if columns > 1 else [])
+    record.attributes = {"shape": shape or [1], "multiplier": float(multiplier)}
+    record.value = stream.matrix()
+
+
+def _input(stream: Stream, record: NodeRecord) -> None:
+    rows, _ = stream.numbers("QQ")
+    shape = stream.shape_or_image()
+    if (axes := stream.since(8, "I", 0)) > 1:
+        raise stream.error(f"an input has at most one dynamic axis, not {axes}")
+    axis = stream.text() if axes else ""
+    stream.since(10, "f", 0)
+    record.attributes = {"shape": [rows] if rows not in (0, math.prod(shape)) else shape or [1], "axis": axis}
+
+
+def _statistic(stream: Stream, record: NodeRecord) -> None:
+    computed, values = stream.number("?"), stream.matrix()
+    record.value = values if computed else None
+
+
+def _times(stream: Stream, record: NodeRecord) -> None:
+    record.attributes = {"output_rank": stream.since(3, "Q", 1)}
+    stream.since(12, "i", -1)
+
+
+def _delay(stream: Stream, record: NodeRecord) -> None:
+    time_step = stream.number("i")
+    shape = stream.shape() if stream.version >= 4 else [stream.numbers("QQ")[0]]
+    initial = stream.real() if stream.version >= 2 else 0.1
+    record.attributes = {"time_step": time_step, "shape": shape if all(shape) else [], "initial": initial}
+
+
+def _window(stream: Stream) -> tuple[dict[str, Any], dict[str, Any], int]:
+    """The attributes of all nodes with a sliding window, those of convolution alone, and the kind of pooling."""
+    kernel, maps, stride = stream.shape(), stream.shape(), stream.shape()
+    sharing, auto_padding = stream.per_axis("Q", "?"), stream.per_axis("Q", "?")
+    common = {"kernel": kernel, "stride": stride, "auto_padding": auto_padding}
+    common |= {"lower_pad": stream.shape(), "upper_pad": stream.shape()}
+    kind, layout, _ = stream.numbers("iiQ")
+    convolution = {"maps": maps, "sharing": sharing, "transpose": stream.since(9, "?", False)}
+    if stream.version >= 20 and any(stream.shape()):
+        raise _unsupported(stream, "outputShape")
+    if stream.since(21, "?", False):
+        raise _unsupported(stream, "ceilOutDim")
+    if stream.since(23, "?", False) and _POOLING_KINDS.get(kind) == "average":
+        raise _unsupported(stream, "poolIncludePad")
+    return {**common, "layout": _named(stream, _LAYOUTS, layout, "image layout")}, convolution, kind
+
+
+def _convolution(stream: Stream, record: NodeRecord) -> None:
+    if stream.version < 5:
+        width, height, *stride, maps, layout, padded, _ = stream.numbers("QQQQII?Q")
+        record.attributes = {"kernel": [width, height], "stride": stride, "maps": [maps], "auto_padding": [padded]}
+        record.attributes |= {"layout": _named(stream, _LAYOUTS, layout, "image layout"), "two_dimensional": True}
+        return
+    common, own, _ = _window(stream)
+    record.attributes = {**common, **own, "two_dimensional": stream.number("?")}
+    if record.attributes["two_dimensional"]:
+        record.attributes |= {"maps": [math.prod(own["maps"])], "auto_padding": common["auto_padding"][:1]}
+    if stream.version >= 18 and any(step != 1 for step in stream.shape()):
+        raise _unsupported(stream, "dilation")
+
+
+def _pooling(stream: Stream, record: NodeRecord) -> None:
+    common, _, kind = _window(stream)
+    record.attributes = {**common, "kind": _named(stream, _POOLING_KINDS, kind, "kind of pooling")}
+
+
+def _unpooling(stream: Stream, record: NodeRecord) -> None:
+    record.attributes = _window(stream)[0]
+
+
+def _image_pooling(stream: Stream, record: NodeRecord) -> None:
+    width, layout, height, *stride = stream.numbers("IIQQQ")
+    layout = _named(stream, _LAYOUTS, layout, "image layout")
+    record.attributes = {"kernel": [width, height], "stride": stride, "layout": layout}
+
+
+def _batch_normalization(stream: Stream, record: NodeRecord) -> None:
+    if stream.version >= 6:
+        spatial, normalization, blend, layout = stream.numbers("?ddi")
+        count = int(not stream.number("?")) if stream.version == 19 else stream.number("Q")
+        epsilon, _ = stream.numbers("d?")
+    else:
+        edition, _, _, spatial, time_constant = stream.numbers("ii??d")
+        normalization, blend = time_constant if edition >= 0x10004 else 0.0, 0.0
+        layout, count = stream.numbers("iQ") if edition >= 0x10002 else (1, 1)
+        epsilon = stream.numbers("d?")[0] if edition >= 0x10003 else 1e-5
+    record.attributes = {
+        "spatial": spatial,
+        "normalization_time_constant": normalization,
+        "blend_time_constant": blend,
+        "epsilon": epsilon,
+        "layout": _named(stream, _LAYOUTS, layout, "image layout"),
+        "samples_seen": count if stream.version >= 13 else _SAMPLES_PER_MINIBATCH * count,
+    }
+
+
+def _slice(stream: Stream, record: NodeRecord) -> None:
+    if stream.since(22, "i", 1) != 1:
+        raise _unsupported(stream, "a slice along several axes")
+    begin, length = stream.numbers("qq")
+    record.attributes = {"begin": begin, "end": begin + length, "axis": stream.since(3, "i", 1)}
+    if stream.since(27, "i", 1) != 1:
+        raise _unsupported(stream, "a slice with a step")
+
+
+def _stack(stream: Stream, record: NodeRecord) -> None:
+    record.attributes = {"axis": stream.since(3, "i", 1)}
+
+
+def _repeat(stream: Stream, record: NodeRecord) -> None:
+    record.attributes = {"repeats": stream.number("Q")}
+
+
+def _transpose(stream: Stream, record: NodeRecord) -> None:
+    axes = [stream.since(3, "i", 1), stream.since(3, "i", 2)]
+    if stream.version >= 25 and axes == [0, 0]:
+        raise _unsupported(stream, "a permutation of all axes")
+    record.attributes = {"axes": axes}
+
+
+def _reshape(stream: Stream, record: NodeRecord) -> None:
+    begin, end = stream.numbers("ii")
+    record.attributes = {"begin_axis": begin, "end_axis": end, "shape": stream.shape()}
+
+
+def _legacy_reshape(stream: Stream, record: NodeRecord) -> None:
+    rows, image = stream.number("Q"), stream.shape_or_image()
+    record.attributes = {"rows": rows, "image": image if any(image) and image != [1, rows, 1] else []}
+
+
+def _reduce(stream: Stream, record: NodeRecord) -> None:
+    if stream.since(27, "i", 1) != 1:
+        raise _unsupported(stream, "a reduction along several axes")
+    axis = stream.number("i")
+    record.attributes = {"axis": axis, "reduction": _named(stream, _REDUCTIONS, stream.text(), "reduction")}
+    if not stream.since(24, "?", True) and axis > 0:
+        raise _unsupported(stream, "keepDimensions=false")
+
+
+def _where(stream: Stream, record: NodeRecord) -> None:
+    if stream.version >= 11:
+        stream.text()
+
+
+def _noise_contrastive(stream: Stream, record: NodeRecord) -> None:
+    if stream.number("I") > 2:  # not a mode, then: the oldest files have none
+        stream.offset -= 4
+
+
+def _dropout(stream: Stream, record: NodeRecord) -> None:
+    if stream.version < 16:
+        return
+    stream.numbers("IQ")
+    # The seed is 4 bytes wider unless the file is a version 16 from Windows, where a name or a marker follows here.
+    if stream.version > 16 or not stream.data.startswith((b"f\0l\0", b"d\0o\0", b"E\0N\0"), stream.offset):
+        stream.number("I")
+
+
+def _trace(stream: Stream, record: NodeRecord) -> None:
+    stream.text()
+    stream.numbers("QQ??")
+    stream.text()
+    stream.numbers("??")
+    for _ in range(8):
+        stream.terminated()
+    stream.numbers("QQ")
+
+
+def _named(stream: Stream, names: Mapping[Any, str], code: object, what: str) -> str:
+    if code not in names:
+        raise stream.error(f"{code!r:.40} is no {what} that dtrain knows")
+    return names[code]
+
+
+def _unsupported(stream: Stream, feature: str) -> DtrainError:
+    return stream.error(f"the model uses {feature}, an addition of CNTK 2 that dtrain does not support")
+
+
+PAYLOADS: Mapping[str, Callable[[Stream, NodeRecord], None]] = {
+    "LearnableParameter": _parameter,
+    "InputValue": _input,
+    "SparseInputValue": _input,
+    "Mean": _statistic,
+    "InvStdDev": _statistic,
+    "Times": _times,
+    "TransposeTimes": _times,
+    "PastValue": _delay,
+    "FutureValue": _delay,
+    "Convolution": _convolution,
+    "Pooling": _pooling,
+    "MaxUnpooling": _unpooling,
+    "MaxPooling": _image_pooling,
+    "AveragePooling": _image_pooling,
+    "BatchNormalization": _batch_normalization,
+    "Slice": _slice,
+    "RowStack": _stack,
+    "RowRepeat": _repeat,
+    "TransposeDimensions": _transpose,
+    "Reshape": _reshape,
+    "LegacyReshape": _legacy_reshape,
+    "ReduceElements": _reduce,
+    "Where": _where,
+    "NCEBasedCrossEntropyWithSoftmax": _noise_contrastive,
+    "Dropout": _dropout,
+    "Trace": _trace,
+}

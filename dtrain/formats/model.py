@@ -1,0 +1,95 @@
+"""Saving a network in dtrain's model file, and loading one from that or from CNTK's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dtrain.errors import DtrainError, Location
+from dtrain.formats.binary import read_bytes
+from dtrain.formats.records import MAXIMUM_NODES, NodeRecord, assemble
+from dtrain.formats.tensors import read_tensors, write_tensors
+from dtrain.network import Group, Network, Node
+
+FORMAT = "dtrain model"
+VERSION = 1
+_CNTK_START = "BCN\0".encode("utf-16-le")
+
+
+def save_model(network: Network, path: Path) -> None:
+    """Values keep the precision that they have."""
+    arrays, nodes = {}, []
+    for node in network:
+        entry = _entry(node)
+        if node.value is not None:
+            # safetensors reserves one name, and takes only valid UTF-8.
+            usable = node.name.isprintable() and node.name != "__metadata__"
+            entry["tensor"] = node.name if usable else f"\t{len(nodes)}"
+            arrays[entry["tensor"]] = node.value
+        nodes.append(entry)
+    groups = {group.value: [node.name for node in network.groups[group]] for group in Group}
+    write_tensors(path, arrays, {"format": FORMAT, "version": VERSION, "nodes": nodes, "groups": groups})
+
+
+def load_model(path: Path, named_at: Location | None = None, *, dtype: DTypeLike | None = None) -> Network:
+    """The validated network. The file's first bytes tell its format. Values become `dtype`, if that is given."""
+    start = read_bytes(path, named_at, count=9)
+    if start.startswith(_CNTK_START):
+        from dtrain.formats.cntk.model import load_cntk_model
+
+        network = load_cntk_model(path)
+    elif start[8:] == b"{":
+        network = _load_own(path)
+    else:
+        problem = "the file is empty" if not start else "this is not a model file, or its beginning is damaged"
+        raise DtrainError(
+            f"{problem}. dtrain reads its own models and those of CNTK's job files, which start with 'BCN', "
+            "but not ONNX or the models of CNTK 2's Python and C# API.",
+            Location(str(path)),
+        )
+    for node in network:
+        if dtype is not None and node.value is not None:
+            node.value = node.value.astype(dtype, copy=False)
+    return network
+
+
+def _entry(node: Node) -> dict[str, Any]:
+    attributes = dict(node.attributes)
+    if node.operation == "LearnableParameter" and node.shape:
+        attributes["shape"] = list(node.shape)  # with its inferred dimensions
+    inputs = [operand.name for operand in node.operands]
+    return {"name": node.name, "operation": node.operation, "inputs": inputs, "attributes": attributes}
+
+
+def _load_own(path: Path) -> Network:
+    place = Location(str(path))
+    arrays, document = read_tensors(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise DtrainError("dtrain saved this file, but it is not a model; it may be a checkpoint", place)
+    if (version := document.get("version")) != VERSION:
+        problem = f"the model has format version {version!r:.20}, and this dtrain reads version {VERSION}"
+        raise DtrainError(f"{problem}; a newer dtrain is needed", place)
+    try:
+        if len(document["nodes"]) > MAXIMUM_NODES:
+            raise DtrainError(f"a model may have at most {MAXIMUM_NODES} nodes", place)
+        records = [_record(entry, arrays) for entry in document["nodes"]]
+        groups = {Group(group): _names(names) for group, names in document["groups"].items()}
+        return assemble(records, groups, path)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise DtrainError(f"the model's graph is damaged ({type(error).__name__}: {error})", place) from error
+
+
+def _record(entry: Any, arrays: Mapping[str, NDArray[Any]]) -> NodeRecord:
+    name, operation = _names([entry["name"], entry["operation"]])
+    value = arrays[entry["tensor"]] if "tensor" in entry else None
+    if value is not None and value.dtype not in (np.float32, np.float64):
+        raise TypeError(f"node '{name}' has values of type {value.dtype}")
+    return NodeRecord(name, operation, _names(entry["inputs"]), entry["attributes"], value)
+
+
+def _names(names: Any) -> list[str]:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{names!r:.80} is not a list of names")
+    return names

@@ -1,0 +1,183 @@
+"""A node's values for a data set as text: the `format` block of the `write` action."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.config import Block
+from dtrain.files import read_text
+from dtrain.formats.numbers import format_rows
+from dtrain.network import Node
+from dtrain.program.layout import Layout
+
+log = logging.getLogger(__name__)
+
+_ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\s": " "}
+_PRECISION = re.compile(r"[-+ #0]{0,5}[0-9]{0,3}(\.[0-9]{0,3})?")
+
+
+class Kind(Enum):
+    REAL = auto()
+    CATEGORY = auto()
+    SPARSE = auto()
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """The last five fields are templates for `str.format`, with a field for each placeholder's letter."""
+
+    kind: Kind = Kind.REAL
+    words: Sequence[str] = ()
+    transpose: bool = True
+    precision: str = ""
+    prologue: str = ""
+    epilogue: str = ""
+    sequence_separator: str = ""
+    sequence_prologue: str = ""
+    sequence_epilogue: str = "\n"
+    sample_separator: str = "\n"
+    element_separator: str = " "
+
+    @classmethod
+    def read(cls, block: Block) -> "TextFormat":
+        kinds = {kind.name.lower(): kind for kind in Kind}
+        kind = block.choice("type", kinds) if block.find("type", inherit=False) else Kind.REAL
+        precision = block.text("precisionFormat", "")
+        if not _PRECISION.fullmatch(precision):
+            problem = f"precisionFormat is '{precision}', but must be a width, a precision or both, as in 10, .2 or 9.4"
+            raise block.require("precisionFormat").error(problem)
+        return cls(
+            kind,
+            () if kind is Kind.REAL else _read_words(block),
+            block.boolean("transpose", True),
+            precision,
+            _unescaped(block.text("prologue", "")),
+            _unescaped(block.text("epilogue", "")),
+            _template(block.text("sequenceSeparator", ""), "sn"),
+            _template(block.text("sequencePrologue", ""), "sndx"),
+            _template(block.text("sequenceEpilogue", r"\n"), "sn"),
+            _template(block.text("sampleSeparator", r"\n"), "sndx"),
+            _template(block.text("elementSeparator", r"\s"), "sn"),
+        )
+
+
+def _read_words(block: Block) -> list[str]:
+    if not block.text("labelMappingFile", ""):
+        return []
+    setting = block.require("labelMappingFile")
+    lines = read_text(setting.path(), setting.location).split("\n")
+    return [word for line in lines if (word := line.strip(" \t"))]
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\[nrts]", lambda escape: _ESCAPES[escape[0]], text)
+
+
+def _template(text: str, placeholders: str) -> str:
+    literal = _unescaped(text).replace("{", "{{").replace("}", "}}")
+    return re.sub(f"%([{placeholders}])", r"{\1}", literal)
+
+
+class NodeText:
+    """Turns one node's minibatches into the text between the prologue and the epilogue."""
+
+    def __init__(self, node: Node, text_format: TextFormat) -> None:
+        self._node = node
+        self._format = text_format
+        self._sequences = 0
+        self._minibatches = 0
+        self._sample_size = node.matrix_shape[0] if node.sequence_axis is None else node.size
+        self._labels = self._category_labels() if text_format.kind is Kind.CATEGORY else []
+        self._coordinates = self._element_coordinates()
+
+    def render(self, values: NDArray[Any], layout: Layout | None) -> str:
+        """The next minibatch. Without a layout it is one sequence, whose samples are the columns of the matrix."""
+        samples = values.reshape(-1, self._sample_size)
+        lengths = [len(samples)]
+        if layout is not None:
+            samples, lengths = samples[layout.sample_rows], layout.lengths.tolist()
+        style, fields = self._format, {"s": self._node.name, "n": self._minibatches}
+        separator, epilogue = style.sequence_separator.format(**fields), style.sequence_epilogue.format(**fields)
+        element_separator = style.element_separator.format(**fields)
+        dimensions = " ".join(map(str, self._node.shape))
+        sequences = self._rows(samples, lengths, element_separator)
+        parts = []
+        for length, rows in zip(lengths, sequences, strict=True):
+            fields["d"], fields["x"] = self._sequences, f"{dimensions} {length}"
+            if self._sequences:
+                parts.append(separator)
+            body = style.sample_separator.format_map(fields).join(rows)
+            parts += style.sequence_prologue.format_map(fields), body, epilogue
+            self._sequences += 1
+        self._minibatches += 1
+        return "".join(parts)
+
+    def _rows(self, samples: NDArray[Any], lengths: Sequence[int], separator: str) -> Iterator[list[str]]:
+        """For each sequence, the pieces that go between sample separators."""
+        style = self._format
+        if style.kind is Kind.SPARSE:
+            for sequence in _pieces(samples, lengths):
+                entries = self._sparse_entries(sequence)
+                yield entries if style.transpose else [separator.join(entries)]
+        elif style.kind is Kind.CATEGORY:
+            best = self._sample_size - 1 - np.argmax(samples[:, ::-1], axis=1)  # the last of equals
+            for labels in _pieces([self._labels[index] for index in best.tolist()], lengths):
+                yield labels if style.transpose else [separator.join(labels)]
+        elif style.transpose:
+            yield from _pieces(format_rows(samples, style.precision, separator), lengths)
+        else:
+            yield from self._element_rows(samples, lengths, separator)
+
+    def _element_rows(self, samples: NDArray[Any], lengths: Sequence[int], separator: str) -> Iterator[list[str]]:
+        size = self._sample_size
+        starts = [f"[{place}]\t" for place in self._coordinates] if len(self._node.shape) > 1 else [""] * size
+        runs = [(length, len(list(run))) for length, run in itertools.groupby(lengths)]
+        blocks = _pieces(samples, [length * count for length, count in runs])
+        for (length, count), block in zip(runs, blocks, strict=True):
+            by_element = block.reshape(count, length, size).transpose(0, 2, 1).reshape(count * size, length)
+            for rows in _pieces(format_rows(by_element, self._format.precision, separator), [size] * count):
+                yield [start + row for start, row in zip(starts, rows, strict=True)]
+
+    def _sparse_entries(self, sequence: NDArray[Any]) -> list[str]:
+        steps, elements = np.nonzero(sequence.T)[::-1] if self._format.transpose else np.nonzero(sequence)
+        number = f"%{self._format.precision}f"
+        entries = []
+        for value, element, step in zip(
+            sequence[steps, elements].tolist(), elements.tolist(), steps.tolist(), strict=True
+        ):
+            position = f";{step}" if len(sequence) > 1 else ""
+            entries.append(f"{'' if value == 1 else number % value}[{self._coordinates[element]}{position}]")
+        return entries
+
+    def _element_coordinates(self) -> list[str]:
+        """`i,j` for each element of a sample, if the format shows them."""
+        style = self._format
+        if style.kind is Kind.CATEGORY or (style.kind is Kind.REAL and style.transpose):
+            return []
+        axes = [
+            [f"{index}={style.words[index]}" if size == len(style.words) else str(index) for index in range(size)]
+            for size in reversed(self._node.shape)
+        ]
+        return [",".join(reversed(place)) for place in itertools.islice(itertools.product(*axes), self._sample_size)]
+
+    def _category_labels(self) -> list[str]:
+        """What to write for each index of a sample."""
+        words, precision, indices = self._format.words, self._format.precision, range(self._sample_size)
+        if len(words) in (self._sample_size, self._node.matrix_shape[0]):
+            return [f"%{precision}s" % words[index % len(words)] for index in indices]
+        if words:
+            problem = "labelMappingFile has %d words, which does not fit node %s, so indices are written"
+            log.warning(problem, len(words), self._node.describe())
+        return [f"%{precision}d" % index for index in indices]
+
+
+def _pieces(items: Any, lengths: Sequence[int]) -> Iterator[Any]:
+    """Consecutive slices of a list or an array."""
+    return (items[first:last] for first, last in itertools.pairwise(itertools.accumulate(lengths, initial=0)))
