@@ -1,0 +1,58 @@
+"""Getting the network that an action works on, and the nodes that its keys name."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from dtrain.actions.context import Context
+from dtrain.builders import find_builder
+from dtrain.config import Block
+from dtrain.errors import DtrainError, Location, suggestion
+from dtrain.formats import load_model
+from dtrain.network import Network, Node
+
+log = logging.getLogger(__name__)
+
+_BRAINSCRIPT_KEYS = ("brainscriptnetworkbuilder", "experimentalnetworkbuilder")
+
+
+def saved_network(block: Block, context: Context) -> Network:
+    """The model at `modelPath`, in the job's precision."""
+    setting = block.require("modelPath")
+    return load_model(setting.path(), setting.location, dtype=context.dtype)
+
+
+def saved_or_built_network(block: Block, context: Context) -> Network:
+    """BrainScript in scope always makes the network, since it can load a model. Other builders only stand in."""
+    builder, path = find_builder(block), block.path("modelPath", None)
+    if builder is None:
+        return saved_network(block, context)
+    if path is not None and builder.key.lower() not in _BRAINSCRIPT_KEYS:
+        if path.exists():
+            return saved_network(block, context)
+        log.warning("The model '%s' does not exist. Using the untrained network of %s.", path, builder.key)
+    return builder.build()
+
+
+def named_nodes(block: Block, key: str, network: Network, *, strict: bool = False) -> list[Node]:
+    """The nodes that an array lists, without repeats. An unknown name draws a warning, or if `strict` an error."""
+    nodes = []
+    for name in block.texts(key, list[str]()):
+        if node := network.find(name):
+            nodes.append(node)
+            continue
+        hint = suggestion(name, (node.name for node in network))
+        problem = block.require(key).error(f"the network has no node '{name}'.{hint}")
+        if strict:
+            raise problem
+        log.warning("%s", problem)
+    return list(dict.fromkeys(nodes))
+
+
+def nodes_matching(expression: str, nodes: Sequence[Node], location: Location) -> list[Node]:
+    """The nodes whose whole name, in its own letter case, matches a regular expression."""
+    try:
+        pattern = re.compile(expression)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise DtrainError(f"'{expression}' is not a regular expression: {error}", location) from error
+    return [node for node in nodes if pattern.fullmatch(node.name)]

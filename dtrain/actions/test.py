@@ -1,0 +1,37 @@
+"""`test` and `eval`: a model's criteria on a data set."""
+
+from dtrain.actions.context import Context
+from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.config import Block
+from dtrain.data import IDataReader, Purpose, bind_inputs
+from dtrain.engine import Engine
+from dtrain.network import Group, Network, Node
+from dtrain.training.evaluation import EvaluationSettings, evaluate
+from dtrain.training.figures import Figure
+
+
+def run(block: Block, context: Context) -> None:
+    network = saved_or_built_network(block, context)
+    nodes = reported_nodes(block, network)
+    reader_block = block.block("reader")
+    if not reader_block.find("randomize", inherit=False):
+        reader_block = reader_block.overridden(randomize="none")
+    context.results.extend(measure(network, nodes, context.reader(reader_block, Purpose.TEST), block, context))
+
+
+def reported_nodes(block: Block, network: Network, *, strict: bool = False) -> list[Node]:
+    """Those of `evalNodeNames`, or else the evaluation nodes and the criteria."""
+    nodes = named_nodes(block, "evalNodeNames", network, strict=strict)
+    for node in nodes:
+        if node.size != 1:
+            raise block.require("evalNodeNames").error(f"node {node.describe()} has {node.size} elements, not one")
+    nodes = nodes or list(dict.fromkeys([*network.groups[Group.EVALUATION], *network.groups[Group.CRITERION]]))
+    if not nodes:
+        raise block.error("the network has no evaluation or criterion node; name the nodes to report in evalNodeNames")
+    return nodes
+
+
+def measure(network: Network, nodes: list[Node], reader: IDataReader, block: Block, context: Context) -> list[Figure]:
+    """Logs and returns the nodes' means over the reader's data."""
+    step = Engine(network, context.backend(block)).inference_step(reported=nodes)
+    return evaluate(step, nodes, bind_inputs(reader, step.inputs), context.communicator, EvaluationSettings.read(block))

@@ -1,0 +1,95 @@
+"""`write`: the values of some nodes for a whole data set, as text or through a writer plugin."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from numpy.typing import NDArray
+
+from dtrain.actions.context import Context
+from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.config import Block
+from dtrain.data import Epoch, Purpose, bind_inputs, open_writer, whole_sequences
+from dtrain.engine import Engine
+from dtrain.files import replacing
+from dtrain.formats.node_text import NodeText, TextFormat
+from dtrain.network import Group, Node
+from dtrain.program.layout import Layout
+
+log = logging.getLogger(__name__)
+
+# For one minibatch, each node's values and their layout, by name.
+Outputs = dict[str, tuple[NDArray[Any], Layout | None]]
+
+
+def run(block: Block, context: Context) -> None:
+    writer_block = block.optional_block("writer")
+    if writer_block is None and not block.text("outputPath", ""):
+        raise block.error("write needs an outputPath, or a writer block")
+    network = saved_or_built_network(block, context)
+    nodes = named_nodes(block, "outputNodeNames", network) or network.groups[Group.OUTPUT]
+    if not nodes:
+        raise block.error("the network has no output node; name the nodes to write in outputNodeNames")
+    engine = Engine(network, context.backend(block))
+    samples = 0
+
+    def minibatches() -> Iterator[Outputs]:
+        nonlocal samples
+        epoch = _epoch(block)
+        step = engine.inference_step(outputs=nodes)
+        feed = bind_inputs(context.reader(block.block("reader"), Purpose.WRITE), step.inputs)
+        for minibatch in feed.minibatches(epoch):
+            step.run(minibatch)
+            samples += minibatch.total_samples
+            yield {node.name: (step.output(node), step.layout(node)) for node in nodes}
+
+    if writer_block is None:
+        _write_text(block, nodes, minibatches())
+    else:
+        open_writer(writer_block, {node.name: node.size for node in nodes}).write(whole_sequences(minibatches()))
+    log.info("Total Samples Evaluated = %d", samples)
+
+
+def _epoch(block: Block) -> Epoch:
+    sizes = block.integers("minibatchSize", [2048])
+    if not sizes or sizes[0] < 1:
+        raise block.require("minibatchSize").error("this must be 1 or more")
+    return Epoch(0, block.count("epochSize", 0), sizes[0])
+
+
+def _write_text(block: Block, nodes: Sequence[Node], minibatches: Iterator[Outputs]) -> None:
+    """Each node goes to a file of its own, unless all go to standard output."""
+    format_block = block.optional_block("format")
+    text_format = TextFormat.read(format_block) if format_block else TextFormat()
+    stem = block.text("outputPath")
+    texts = {node.name: NodeText(node, text_format) for node in nodes}
+    with ExitStack() as stack:
+        files = {
+            node.name: sys.stdout.buffer if stem == "-" else stack.enter_context(replacing(_path(block, node)))
+            for node in nodes
+        }
+        for file in files.values():
+            _put(text_format.prologue, file)
+        for outputs in minibatches:
+            for name, (values, layout) in outputs.items():
+                _put(texts[name].render(values, layout), files[name])
+            if stem == "-":
+                _put("\n", sys.stdout.buffer)
+        for file in files.values():
+            _put(text_format.epilogue, file)
+    log.info("Written to %s*", stem)
+
+
+def _path(block: Block, node: Node) -> Path:
+    if "/" in node.name or "\0" in node.name:
+        raise node.error("its name cannot be part of a file's name; rename it with an edit command")
+    is_folder = block.text("outputPath").endswith(("/", "\\"))
+    return Path(f"{block.output_path('outputPath')}{'/' * is_folder}.{node.name}")
+
+
+def _put(text: str, file: BinaryIO) -> None:
+    file.write(text.encode(errors="surrogateescape"))
+    file.flush()
