@@ -1,0 +1,118 @@
+"""The `dtrain` command: arguments in, exit status out. The one place that turns an error into a message."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+from dtrain.config import load_arguments
+from dtrain.errors import DtrainError, suggestion
+from dtrain.job import JobLog, run_job
+from dtrain.parallel import Communicator, PeerFailure, SingleCommunicator, connect
+from dtrain.training.stopping import Stopped
+
+log = logging.getLogger(__name__)
+
+USAGE = """\
+usage: [mpiexec -n RANKS] dtrain configFile=FILE[+FILE...] [KEY=VALUE ...]
+
+Runs the commands of a CNTK job file. Later arguments override earlier ones.
+
+  configFile=a.cntk+b.cntk      read these files, in order
+  currentDirectory=DIR          work in DIR from this argument on
+  command=train:test            run these blocks
+  'train=[SGD=[maxEpochs=3]]'   set a key inside a block
+  deviceId=auto|cpu|N           where each rank computes
+  numCPUThreads=N               threads for each rank
+  stderr=FILE                   write the log to FILE
+  traceLevel=1                  also log the merged job, the network and progress
+  -h, --help                    show this text
+  --version                     show the version
+
+Exit status: 0 finished, 1 failed, 75 stopped early (run the same command to go on)."""
+_OPTIONS = ("-h", "--help", "--version")
+
+Subcommand = Callable[[Sequence[str], Communicator, JobLog], None]
+
+
+class Failure(TypedDict):
+    """An error as it travels to the rank that shows it."""
+
+    message: str
+    stack: str
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Gives 0 or 75. After an error it ends all ranks with status 1, and does not return."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments:
+        print(USAGE, file=sys.stderr)
+        return 1
+    communicator: Communicator = SingleCommunicator()
+    with JobLog() as job_log:
+        try:
+            communicator = connect()
+            job_log.rank = communicator.rank
+            _subcommand(arguments)(arguments, communicator, job_log)
+        except Stopped as stop:
+            log.info("%s", stop)
+            return stop.status
+        except (Exception, KeyboardInterrupt) as error:
+            failure = _describe(error, communicator, job_log.trace_level)
+            communicator.abort(failure, lambda first: _show(first, job_log))
+    return 0
+
+
+def _subcommand(arguments: Sequence[str]) -> Subcommand:
+    """What the arguments ask for. Any that name no subcommand describe a job."""
+    if "-h" in arguments or "--help" in arguments:
+        return _help
+    subcommands: dict[str, Subcommand] = {"--version": _version}
+    return subcommands.get(arguments[0], _run)
+
+
+def _run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
+    first = arguments[0]
+    if first.startswith("-"):
+        raise DtrainError(f"there is no option '{first}'.{suggestion(first, _OPTIONS)} See 'dtrain --help'.")
+    if not any("=" in argument for argument in arguments) or ("=" not in first and first.endswith(".cntk")):
+        raise DtrainError(f"a job file is given as configFile=FILE, as in 'dtrain configFile={first}'")
+    run_job(load_arguments(arguments), communicator, job_log)
+
+
+def _help(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
+    if communicator.rank == 0:
+        print(USAGE)
+
+
+def _version(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
+    from importlib.metadata import version
+
+    if communicator.rank == 0:
+        print(f"dtrain {version('dtrain')}")
+
+
+def _describe(error: BaseException, communicator: Communicator, trace_level: int) -> Failure | None:
+    """A user's mistake gets its call stack only on request; a fault of dtrain or of a plugin always does."""
+    place = f"rank {communicator.rank} on {communicator.host}"
+    match error:
+        case PeerFailure():
+            return None
+        case DtrainError():
+            message = str(error) if communicator.rank == 0 else f"{error} ({place})"
+        case KeyboardInterrupt():
+            message = "the job was interrupted"
+        case MemoryError():
+            message = f"{place} ran out of memory. {error}\nLower minibatchSize, or set maxSamplesInRAM."
+        case BrokenPipeError():
+            message = "the program that was reading the output has ended"
+        case _:
+            stack = f"Unexpected error in {place}:\n{''.join(traceback.format_exception(error))}"
+            return Failure(message=f"{type(error).__name__}: {error}", stack=stack)
+    stack = f"Call stack of {place}:\n{''.join(traceback.format_tb(error.__traceback__))}"
+    return Failure(message=message, stack=stack if trace_level >= 2 else "")
+
+
+def _show(failure: Failure, job_log: JobLog) -> None:
+    job_log.show_failure(f"{failure['stack']}EXCEPTION occurred: {failure['message']}")

@@ -1,0 +1,102 @@
+"""Where a rank computes: `deviceId`, `excludedDevices` and `backend`."""
+
+import importlib
+import importlib.util
+import logging
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dtrain.backends import Backend, create_backend
+from dtrain.config import Block
+from dtrain.parallel import Communicator
+
+log = logging.getLogger(__name__)
+
+CPU = -1
+_AUTOMATIC = re.compile(r"auto|all|\*\s*\d+", re.IGNORECASE)
+
+
+class Devices:
+    """One rank's devices, and the backends that the job has made for them."""
+
+    def __init__(self, communicator: Communicator, dtype: np.dtype[Any], threads: int) -> None:
+        self._communicator = communicator
+        self._dtype = dtype
+        self._threads = threads
+        self._backends: dict[tuple[str, int], Backend] = {}
+        self._shown: list[Any] = []
+        self._warned = False
+
+    @cached_property
+    def gpus(self) -> int | None:
+        """How many GPUs this process sees, or None if support for them is not installed."""
+        if not all(importlib.util.find_spec(name) for name in ("dtrain.backends.cuda", "cupy")):
+            return None
+        runtime = importlib.import_module("cupy").cuda.runtime
+        try:
+            return int(runtime.getDeviceCount())
+        except runtime.CUDARuntimeError:
+            return 0
+
+    def choose(self, block: Block) -> int:
+        """The number of this rank's GPU for a command, or CPU."""
+        local_rank = self._communicator.local_rank
+        requests = _requests(block)
+        device = requests[local_rank % len(requests)]
+        if device == CPU or _is_reference(block):
+            return CPU
+        if device is None:
+            excluded = block.integers("excludedDevices", list[int]())
+            usable = [gpu for gpu in range(self.gpus or 0) if gpu not in excluded]
+            return usable[local_rank % len(usable)] if usable else CPU
+        if self.gpus is None:
+            if not self._warned:
+                log.warning("deviceId asks for GPU %d, but GPU support is not installed. Using the CPU.", device)
+            self._warned = True
+            return CPU
+        if device >= self.gpus:
+            problem = f"there is no GPU {device} on {self._communicator.host}, where {self.gpus} can be seen"
+            raise block.require("deviceId").error(problem)
+        return device
+
+    def backend(self, block: Block) -> Backend:
+        device = self.choose(block)
+        kind = "reference" if _is_reference(block) else "cpu" if device == CPU else "cuda"
+        if (kind, device) not in self._backends:
+            backend = create_backend(kind, self._dtype, threads=self._threads, device=max(device, 0))
+            self._backends[kind, device] = backend
+        return self._backends[kind, device]
+
+    def show_map(self, block: Block) -> None:
+        """Logs each rank's host, device and threads, unless they are as last shown. All ranks call this together."""
+        device = self.choose(block)
+        name = "CPU (reference backend)" if _is_reference(block) else "CPU" if device == CPU else f"GPU {device}"
+        places = self._communicator.gather_all([self._communicator.host, name, self._threads])
+        if places == self._shown:
+            return
+        self._shown = places
+        ranks: dict[tuple[str, str, int], list[str]] = {}
+        for rank, (host, name, threads) in enumerate(places):
+            ranks.setdefault((host, name, threads), []).append(str(rank))
+        for (host, name, threads), numbers in ranks.items():
+            who = f"Ranks {', '.join(numbers)}" if len(numbers) > 1 else f"Rank {numbers[0]}"
+            amount = f"{threads} thread{'s' * (threads > 1)}{' each' * (len(numbers) > 1)}"
+            log.info("%s: host %s, %s, %s.", who, host, name, amount)
+
+
+def _is_reference(block: Block) -> bool:
+    return block.choice("backend", {"tuned": False, "reference": True}, False)
+
+
+def _requests(block: Block) -> list[int | None]:
+    """The device that each local rank asks for, in turn. None is `auto`."""
+    if _AUTOMATIC.fullmatch(block.text("deviceId", "") or "auto"):
+        return [None]
+    setting = block.require("deviceId")
+    words = [word.lower() for word in setting.texts()]
+    if not words or not all(re.fullmatch(r"auto|cpu|-1|\+?[0-9]{1,9}", word) for word in words):
+        raise setting.error("this must be auto, cpu, -1, the number of a GPU, or a list of those such as 0:1")
+    return [None if word == "auto" else CPU if word == "cpu" else int(word) for word in words]

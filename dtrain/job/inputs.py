@@ -1,0 +1,104 @@
+"""Finding at the start the missing files that a later command would stumble over.
+
+The check errs on the side of running: a file that might not be needed, or might yet be written, is let through.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dtrain.builders import find_builder
+from dtrain.config import Block, Setting
+from dtrain.errors import DtrainError
+from dtrain.job.tasks import Task
+
+_MODEL_KEYS = ("modelPath", "origModelFileName")
+_READER_KEYS = ("file", "scpFile", "mlfFile", "mlfFileList", "wordclass", "wordmap", "token")
+_NOT_ONE_FILE = re.compile(r"[*?\[:,]|^-$")  # a pattern, a list, an address or standard input
+
+
+class Written:
+    """What the tasks so far will have written: each of some paths, and those paths with any suffix."""
+
+    def __init__(self) -> None:
+        self._stems: list[str] = []
+        self.any_model = False  # only an edit script knows where it saves
+
+    def add(self, path: Path) -> None:
+        self._stems.append(os.path.realpath(path))
+
+    def includes(self, path: Path) -> bool:
+        name = os.path.realpath(path)
+        return any(name == stem or name.startswith(f"{stem}.") for stem in self._stems)
+
+    def includes_epoch_of(self, model: Path) -> bool:
+        return self.any_model or any(stem.startswith(os.path.realpath(model)) for stem in self._stems)
+
+
+def check_inputs(tasks: Sequence[Task]) -> None:
+    """Raises one error that names every missing file."""
+    written = Written()
+    problems: dict[Path, str] = {}
+    for task in tasks:
+        for setting in _needed(task, written):
+            path = setting.path()
+            if not os.path.exists(path) and not written.includes(path):
+                problem = (
+                    f"command '{task.command}' needs this file, but it does not exist and no earlier command writes it"
+                )
+                problems.setdefault(path, str(setting.error(problem)))
+        if task.action.module == "plot" and task.block.text("renderCmd", ""):
+            break  # a shell command may write anything
+        _note_outputs(task, written)
+    if problems:
+        raise DtrainError("\n".join(problems.values()))
+
+
+def _needed(task: Task, written: Written) -> Iterator[Setting]:
+    block, training = task.block, task.training
+    keys = list(task.action.reads)
+    builder = find_builder(block) if task.action.module in ("train", "test", "write", "edit") else None
+    if training and training.make_mode and (training.model.exists() or written.includes(training.model)):
+        return  # it is finished, and will not touch its data
+    if training and (training.resumes or written.includes_epoch_of(training.model)):
+        keys = []
+    elif builder and not training:
+        keys = []  # the builder may stand in for the file
+    elif builder and builder.key.lower() == "ndlnetworkbuilder":
+        yield from _present(block.block(builder.key), ["networkDescription"])
+    yield from _present(block, [key for key in keys if not (written.any_model and key in _MODEL_KEYS)])
+    if task.action.computes:
+        for key in ("reader", "cvReader") if training else ("reader",):
+            if reader := block.optional_block(key):
+                yield from _reader_files(reader, with_labels=task.action.module != "write")
+
+
+def _reader_files(reader: Block, *, with_labels: bool) -> Iterator[Setting]:
+    keys = [key for key in _READER_KEYS if with_labels or not key.startswith("mlf")]
+    for section in (reader, *reader.own_blocks()):
+        for key in keys:
+            setting = section.find(key, inherit=section is reader and key == "file" and _has_no_lists(reader))
+            if setting and setting.text() and not _NOT_ONE_FILE.search(setting.text()):
+                yield setting
+
+
+def _has_no_lists(reader: Block) -> bool:
+    """Whether the data come from one `file`, which the reader may then inherit, and not from lists of files."""
+    return not any(section.find(key, inherit=False) for section in reader.own_blocks() for key in ("file", "scpFile"))
+
+
+def _present(block: Block, keys: Sequence[str]) -> Iterator[Setting]:
+    return (setting for key in keys if (setting := block.find(key)) and setting.text())
+
+
+def _note_outputs(task: Task, written: Written) -> None:
+    for setting in _present(task.block, task.action.writes):
+        written.add(setting.output_path())
+    if task.training:
+        written.add(task.training.model)
+    if task.action.module == "write" and (writer := task.block.optional_block("writer")):
+        for section in writer.own_blocks():
+            for setting in _present(section, ["file"]):
+                written.add(setting.output_path())
+    written.any_model |= task.action.module == "edit"

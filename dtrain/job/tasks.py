@@ -1,0 +1,66 @@
+"""The job's commands, spelt out as the list of actions that it will run."""
+
+import glob
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dtrain.actions.table import ACTIONS, Action
+from dtrain.config import Block
+from dtrain.errors import suggestion
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a task that trains will make."""
+
+    model: Path
+    epochs: int
+    make_mode: bool
+
+    @property
+    def resumes(self) -> bool:
+        """Whether an earlier run has left something that this one will go on from."""
+        earlier = self.model.parent.glob(f"{glob.escape(self.model.name)}.[0-9]*")
+        return self.make_mode and (self.model.exists() or any(earlier))
+
+
+@dataclass(frozen=True)
+class Task:
+    """One action of one command. Both names are spelt as in the job."""
+
+    command: str
+    name: str
+    action: Action
+    block: Block
+    training: Training | None
+
+
+def command_names(top: Block) -> list[str]:
+    return top.texts("command", ["train"])
+
+
+def plan_tasks(top: Block, commands: Sequence[str]) -> list[Task]:
+    """Fetches every command's block, so that a mistake in the last one stops the job before the first has run."""
+    tasks = []
+    for command in commands:
+        block = _command_block(top, command)
+        names = block.texts("action", None)
+        actions = block.require("action").choices(ACTIONS) if names else [ACTIONS["train"]]
+        for name, action in zip(names or ["train"], actions, strict=True):
+            tasks.append(Task(command, name, action, block, _training(block) if action.trains else None))
+    return tasks
+
+
+def _command_block(top: Block, command: str) -> Block:
+    setting = top.find(command)
+    if setting is None or not setting.is_block:
+        problem = f"the job has no block named '{command}'.{suggestion(command, top.own_keys())}"
+        listed = top.find("command")
+        raise listed.error(problem) if listed else top.error(f"there is no key 'command', and {problem}")
+    return setting.block()
+
+
+def _training(block: Block) -> Training:
+    optimizer = block.optional_block("optimizer") or block.block("SGD")
+    return Training(optimizer.output_path("modelPath"), optimizer.count("maxEpochs"), block.boolean("makeMode", True))
