@@ -1,0 +1,30 @@
+"""Options and fixtures for all tests."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("jobs")
+
+from jobs import run_dtrain  # noqa: E402
+
+CONFIGS = Path(__file__).parent.parent / "configs"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="the deviceId for the conformance cases, such as 0 for the first GPU")
+
+
+@pytest.fixture
+def dtrain(tmp_path):
+    """`dtrain("configFile=job.cntk", ranks=2)` runs the command in the test's folder, and gives a `jobs.Run`."""
+    return lambda *arguments, ranks=1: run_dtrain(arguments, tmp_path, ranks)
+
+
+@pytest.fixture
+def demo(tmp_path, dtrain):
+    """Like `dtrain`, for one epoch of the demo job: commands `train`, `test` and `dump`, with files in `out/`."""
+    shutil.copytree(CONFIGS / "demo", tmp_path, dirs_exist_ok=True)
+    job = ("configFile=demo.cntk", "ConfigDir=.", "OutputDir=out", "train=[SGD=[maxEpochs=1]]")
+    return lambda *arguments, ranks=1: dtrain(*job, *arguments, ranks=ranks)
