@@ -1,1 +1,44 @@
-"""Text in, Network out."""
+"""Network builders: the text of a job in, a Network out."""
+
+import importlib
+from dataclasses import dataclass
+
+from dtrain.config import Block, Setting
+from dtrain.network import Network
+
+# In order of precedence. Each module has `build(setting: Setting) -> Network`, and is imported when it is used.
+_MODULES = {
+    "SimpleNetworkBuilder": "dtrain.builders.simple",
+    "NDLNetworkBuilder": "dtrain.builders.ndl",
+    "BrainScriptNetworkBuilder": None,
+    "ExperimentalNetworkBuilder": None,
+}
+BRAINSCRIPT_KEYS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
+
+
+@dataclass(frozen=True)
+class Builder:
+    """A builder that a command sees. Its text is not examined until `build` is called."""
+
+    key: str
+    setting: Setting
+
+    @property
+    def is_brainscript(self) -> bool:
+        return self.key in BRAINSCRIPT_KEYS
+
+    def build(self) -> Network:
+        """The validated network, with initial values."""
+        module = _MODULES[self.key]
+        if module is None:
+            raise self.setting.error("BrainScript is not supported; describe the network in NDL")
+        network: Network = importlib.import_module(module).build(self.setting)
+        return network
+
+
+def find_builder(block: Block, keys: tuple[str, ...] = tuple(_MODULES)) -> Builder | None:
+    """The first builder of `keys` that the block sets or inherits."""
+    for key in keys:
+        if setting := block.find(key):
+            return Builder(key, setting)
+    return None

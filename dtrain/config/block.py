@@ -48,6 +48,13 @@ class Setting:
         return self._entry.source
 
     @property
+    def contents(self) -> Source:
+        """What the value's brackets hold, as text."""
+        if not all(is_bracketed(part) for part in self._entry.parts):
+            raise self.error("this must be a block in brackets, [ ... ]")
+        return Source.join(part.slice(1, len(part.text) - 1) for part in self._entry.parts)
+
+    @property
     def variables(self) -> tuple[Variable, ...]:
         """The variables that went into the value, the outermost first."""
         text = self.text()

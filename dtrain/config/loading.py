@@ -53,6 +53,11 @@ def parse_text(text: str, name: str) -> Block:
     return _top_level([Source.from_text(text, Location(name, 1))], Location(name), ())
 
 
+def parse_sections(source: Source) -> Block:
+    """The top level of an NDL or MEL file, from which keys such as `run` choose sections."""
+    return Block("", Location(source.location.file), Table.outline(source), None)
+
+
 def _top_level(sources: Sequence[Source], location: Location, files: tuple[Path, ...]) -> Block:
     lines = list(_with_includes(Source.join(sources), set(files))) if sources else []
     return Block("", location, Table.top_level(Source.join(lines)) if lines else Table(), None, files)

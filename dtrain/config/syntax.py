@@ -131,7 +131,7 @@ class PairScanner:
             self._skip_unquoted()
             line = self._source.line_at(start)
             emptied = line.commented or any(not variable.value for variable in line.variables)
-            if self._position == start and not emptied:
+            if self._position == start and key and not emptied:
                 raise self._source.error(f"'{key}' has no value; write {key} = \"\" for an empty one", start)
         return unquote(self._source.slice(start, self._position))
 

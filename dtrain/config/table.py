@@ -54,6 +54,13 @@ class Table:
             table._add(PairScanner(*open_group(group, ";"), warn), substituted=True)
         return table
 
+    @staticmethod
+    def outline(source: Source) -> "Table":
+        """The pairs that can be made out in another language, whose variables have been substituted."""
+        table = Table()
+        table._add(PairScanner(source, ";", lambda problem: None), substituted=True)
+        return table
+
     def _add(self, pairs: Iterable[tuple[str, Source]], substituted: bool) -> None:
         for key, value in pairs:
             entry = self.entries.setdefault(key.lower(), Entry(key, [], substituted))

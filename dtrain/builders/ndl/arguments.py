@@ -1,0 +1,138 @@
+"""Reading the arguments and options of one function call by type."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from dtrain.builders.initializers import Seeds
+from dtrain.builders.ndl.symbols import Application, Collection, Reference, Resolver, Symbol
+from dtrain.config import scalars
+from dtrain.errors import DtrainError, suggestion
+from dtrain.network import Node, create_node
+
+T = TypeVar("T")
+
+Key = int | str  # a position from 0, or the name of an option
+
+
+def is_number(text: str) -> bool:
+    try:
+        scalars.to_real(text)
+    except ValueError:
+        return False
+    return True
+
+
+class Arguments:
+    """A call as a function's signature sees it. `operands` are the symbols that the node's inputs will be."""
+
+    def __init__(self, application: Application, resolver: Resolver, seeds: Seeds) -> None:
+        self.location = application.call.location
+        self.seeds = seeds
+        self.operands: list[Symbol] = []
+        self.asked = ["tag"]
+        self._application = application
+        self._resolver = resolver
+
+    def __len__(self) -> int:
+        return len(self._application.arguments)
+
+    def error(self, message: str) -> DtrainError:
+        return DtrainError(f"{self._application.call.name} '{self._application.name}': {message}", self.location)
+
+    def expect(self, usage: str, *counts: int) -> None:
+        if len(self) not in counts:
+            raise self.error(f"it takes the arguments ({usage}), but has {len(self)}")
+
+    def make(self, operation: str, positions: Iterable[int] = (), **attributes: Any) -> Node:
+        """The call's node, whose inputs will be the arguments at `positions`."""
+        self.operands = [self._application.arguments[position] for position in positions]
+        return create_node(operation, self._application.name, [None] * len(self.operands), self.location, **attributes)
+
+    def text(self, key: Key, default: str | None = None) -> str:
+        return self._read(key, str, default)
+
+    def real(self, key: Key, default: float | None = None) -> float:
+        return self._read(key, scalars.to_real, default)
+
+    def integer(self, key: Key, default: int | None = None) -> int:
+        return self._read(key, scalars.to_integer, default)
+
+    def count(self, key: Key, default: int | None = None) -> int:
+        return self._read(key, scalars.to_count, default)
+
+    def size(self, key: Key, default: int | None = None) -> int:
+        return self._read(key, to_size, default)
+
+    def boolean(self, key: Key, default: bool | None = None) -> bool:
+        return self._read(key, scalars.to_boolean, default)
+
+    def choice(self, key: Key, choices: Mapping[str, T], default: str | None = None) -> T:
+        text = self.text(key, default)
+        for spelling, value in choices.items():
+            if spelling.lower() == text.lower():
+                return value
+        raise self.error(f"{_label(key)} is '{text}', which is not one of {', '.join(choices)}")
+
+    def each(self, key: Key, convert: Callable[[str], T], default: T | None = None) -> list[T]:
+        """A list, or one value as a list of one."""
+        symbol = self._symbol(key, required=default is None)
+        if symbol is None:
+            assert default is not None
+            return [default]
+        value = self._resolver.value(symbol)
+        if isinstance(value, Collection) and value.values:
+            return [self._convert(key, item, convert) for item in value.values]
+        if isinstance(value, Reference) and ":" in value.word.text:
+            words = (replace(value.word, text=text.strip(), quoted=False) for text in value.word.text.split(":"))
+            return [self._convert(key, Reference(word, value.scope), convert) for word in words]
+        return [self._convert(key, symbol, convert)]
+
+    def unused_options(self) -> dict[str, str]:
+        """The options that the function did not ask for, each with the nearest one that it did."""
+        asked = {name.lower() for name in self.asked}
+        names = (name for name, _ in self._application.call.options if name.lower() not in asked)
+        return {name: suggestion(name, self.asked) for name in names}
+
+    def _symbol(self, key: Key, required: bool) -> Symbol | None:
+        if isinstance(key, int):
+            return self._application.arguments[key]
+        self.asked.append(key)
+        symbol = self._application.options.get(key.lower())
+        if symbol is None and required:
+            raise self.error(f"the option {key}=... is missing")
+        return symbol
+
+    def _read(self, key: Key, convert: Callable[[str], T], default: T | None) -> T:
+        symbol = self._symbol(key, required=default is None)
+        if symbol is None:
+            assert default is not None
+            return default
+        return self._convert(key, symbol, convert)
+
+    def _convert(self, key: Key, symbol: Symbol, convert: Callable[[str], T]) -> T:
+        value = self._resolver.value(symbol)
+        literal = value if isinstance(value, Reference) else symbol  # a word that happens to name a node is the word
+        if not isinstance(literal, Reference):
+            raise self.error(f"{_label(key)} must be one number or word")
+        text = literal.word.text
+        if literal.word.quoted and convert is not str:
+            named = self._resolver.value(replace(literal, word=replace(literal.word, quoted=False)))
+            text = named.word.text if isinstance(named, Reference) and is_number(named.word.text) else text
+        try:
+            return convert(text)
+        except ValueError as wanted:
+            if literal is value and text[:1].isalpha() and not literal.word.quoted and convert is not scalars.to_boolean:
+                raise self._resolver.undefined(literal) from None
+            raise self.error(f"{_label(key)} is '{text}', which is not {wanted}") from None
+
+
+def to_size(text: str) -> int:
+    size = scalars.to_integer(text)
+    if size < 1:
+        raise ValueError("a whole number of 1 or more")
+    return size
+
+
+def _label(key: Key) -> str:
+    return f"argument {key + 1}" if isinstance(key, int) else key

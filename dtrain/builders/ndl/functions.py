@@ -1,0 +1,244 @@
+"""NDL's functions. One whose arguments are all nodes comes from the registry; the irregular ones are listed here."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from dtrain.builders import initializers
+from dtrain.builders.matrices import read_matrix
+from dtrain.builders.ndl.arguments import Arguments, to_size
+from dtrain.builders.ndl.syntax import Call
+from dtrain.config import input_path
+from dtrain.config.scalars import to_boolean, to_count
+from dtrain.errors import DtrainError, suggestion
+from dtrain.network import Node, definitions, find_definition
+
+_LAYOUTS = {"cudnn": "cudnn", "CHW": "cudnn", "legacy": "legacy", "HWC": "legacy"}
+_INITS = {kind: kind for kind in (*initializers.DISTRIBUTIONS, "fixedValue", "fromFile", "bilinear", "zero")}
+
+
+def _image_shape(call: Arguments, width: int, height: int, channels: int) -> list[int]:
+    cudnn = call.choice("imageLayout", _LAYOUTS, "legacy") == "cudnn"
+    return [width, height, channels] if cudnn else [channels, width, height]
+
+
+def _dimensions(call: Arguments, read: Callable[[int], int]) -> list[int]:
+    if not len(call):
+        raise call.error("it needs at least one dimension")
+    return [read(position) for position in range(len(call))]
+
+
+def _input(operation: str, call: Arguments) -> Node:
+    return call.make(operation, shape=_dimensions(call, call.size), axis=call.text("dynamicAxis", ""))
+
+
+def _image_input(operation: str, call: Arguments) -> Node:
+    call.expect("width, height, channels", 3, 4)
+    shape = _image_shape(call, call.size(0), call.size(1), call.size(2))
+    return call.make(operation, shape=shape, axis=call.text("dynamicAxis", ""))
+
+
+def _parameter(call: Arguments) -> Node:
+    return _initialized(call, _dimensions(call, call.count))
+
+
+def _image_parameter(call: Arguments) -> Node:
+    if len(call) < 3:
+        raise call.error(f"its arguments end in (width, height, channels), but it has {len(call)}")
+    *leading, width, height, channels = _dimensions(call, call.count)
+    return _initialized(call, [*leading, *_image_shape(call, width, height, channels)])
+
+
+def _initialized(call: Arguments, shape: list[int]) -> Node:
+    trained = [call.boolean(option, True) for option in ("needGradient", "needsGradient", "computeGradient")]
+    multiplier = call.real("learningRateMultiplier", 1.0)
+    if multiplier < 0:
+        raise call.error("learningRateMultiplier cannot be negative")
+    make = partial(call.make, "LearnableParameter", multiplier=multiplier if all(trained) else 0.0)
+    kind, scale, seed = call.choice("init", _INITS, "uniform"), call.real("initValueScale", 1.0), call.integer("randomSeed", -1)
+    call.boolean("initOnCPUOnly", True)  # values are always drawn on the CPU
+    if kind == "fromFile":
+        value = read_matrix(input_path(call.text("initFromFilePath"), call.location), tuple(shape), call.location)
+        node = make(shape=list(value.shape[::-1]))
+        node.value = value
+        return node
+    node = make(shape=shape)
+    if kind in initializers.DISTRIBUTIONS:
+        node.initializer = initializers.random(kind, scale, call.seeds.take(seed))
+    elif kind == "bilinear":
+        if call.size("kernelWidth") != call.size("kernelHeight"):
+            raise call.error("a bilinear kernel needs kernelWidth and kernelHeight to be equal")
+        node.initializer = initializers.bilinear(call.size("kernelWidth"), call.location)
+    else:
+        node.initializer = initializers.constant(call.real("value", 0.0) if kind == "fixedValue" else 0.0)
+    return node
+
+
+def _constant(call: Arguments) -> Node:
+    call.expect("value", 1)
+    node = call.make("LearnableParameter", shape=[call.count("rows", 1), call.count("cols", 1)], multiplier=0.0)
+    node.initializer = initializers.constant(call.real(0))
+    return node
+
+
+def _delay(operation: str, call: Arguments) -> Node:
+    call.expect("rows, x", 2, 3)
+    rows, step, old_step = call.count(0), call.size("timeStep", 1), call.size("delayTime", 1)
+    return call.make(
+        operation,
+        [len(call) - 1],
+        shape=[rows] if rows else [],
+        time_step=old_step if step == 1 else step,
+        initial=call.real("defaultHiddenActivity", 0.1),
+    )
+
+
+def _row_slice(call: Arguments) -> Node:
+    call.expect("start, count, x", 3)
+    return call.make("Slice", [2], begin=call.count(0), end=call.count(0) + call.size(1))
+
+
+def _row_repeat(call: Arguments) -> Node:
+    call.expect("x, repeats", 2)
+    return call.make("RowRepeat", [0], repeats=call.size(1))
+
+
+def _reshape(call: Arguments) -> Node:
+    call.expect("x, rows", 2)
+    image = _image_shape(call, *(call.count(option, 0) for option in ("imageWidth", "imageHeight", "imageChannels")))
+    return call.make("LegacyReshape", [0], rows=call.count(1), image=image if any(image) else [])
+
+
+def _window(call: Arguments) -> dict[str, Any]:
+    """The attributes that the N-dimensional forms share. The kernel is the third argument of each."""
+    return {
+        "kernel": call.each(2, to_size),
+        "stride": call.each("stride", to_size, 1),
+        "auto_padding": call.each("autoPadding", to_boolean, True),
+        "lower_pad": call.each("lowerPad", to_count, 0),
+        "upper_pad": call.each("upperPad", to_count, 0),
+        "layout": call.choice("imageLayout", _LAYOUTS, "cudnn"),
+    }
+
+
+def _convolution(call: Arguments) -> Node:
+    call.expect("K, x, {kernel}) or (K, x, kernelWidth, kernelHeight, maps, strideWidth, strideHeight", 3, 7)
+    call.count("maxTempMemSizeInSamples", 0)  # the backends bound their own memory
+    if len(call) == 3:
+        return call.make(
+            "Convolution",
+            [0, 1],
+            maps=call.each("mapCount", to_size),
+            sharing=call.each("sharing", to_boolean, True),
+            transpose=call.boolean("transpose", False),
+            **_window(call),
+        )
+    return call.make(
+        "Convolution",
+        [0, 1],
+        kernel=[call.size(2), call.size(3)],
+        maps=[call.size(4)],
+        stride=[call.size(5), call.size(6)],
+        auto_padding=[call.boolean("zeroPadding", False)],
+        layout=call.choice("imageLayout", _LAYOUTS, "legacy"),
+        two_dimensional=True,
+    )
+
+
+def _image_pooling(operation: str, call: Arguments) -> Node:
+    call.expect("x, windowWidth, windowHeight, strideWidth, strideHeight", 5)
+    kernel, stride = [call.size(1), call.size(2)], [call.size(3), call.size(4)]
+    return call.make(operation, [0], kernel=kernel, stride=stride, layout=call.choice("imageLayout", _LAYOUTS, "legacy"))
+
+
+def _pooling(call: Arguments) -> Node:
+    call.expect('x, "max" or "average", {window}', 3)
+    return call.make("Pooling", [0], kind=call.choice(1, {"max": "max", "average": "average"}), **_window(call))
+
+
+def _unpooling(call: Arguments) -> Node:
+    call.expect("pooled, x, {window}", 3)
+    return call.make("MaxUnpooling", [0, 1], **_window(call))
+
+
+def _batch_normalization(call: Arguments) -> Node:
+    call.expect("x, scale, bias, runMean, runVariance", 5)
+    least_epsilon = call.choice("engine", {"cntk": 0.0, "cudnn": 1e-5}, "cntk")
+    return call.make(
+        "BatchNormalization",
+        range(5),
+        spatial=call.boolean("spatial", False),
+        normalization_time_constant=call.real("normalizationTimeConstant", 0.0),
+        blend_time_constant=call.real("blendTimeConstant", 0.0),
+        epsilon=max(call.real("epsilon", 1e-5), least_epsilon),
+        layout=call.choice("imageLayout", _LAYOUTS, "cudnn"),
+    )
+
+
+_SIGNATURES: dict[tuple[str, ...], Callable[[Arguments], Node]] = {
+    ("Input", "InputValue"): partial(_input, "InputValue"),
+    ("SparseInput", "SparseInputValue"): partial(_input, "SparseInputValue"),
+    ("ImageInput", "Image"): partial(_image_input, "InputValue"),
+    ("SparseImageInput", "SparseImage"): partial(_image_input, "SparseInputValue"),
+    ("Parameter", "LearnableParameter"): _parameter,
+    ("ImageParameter",): _image_parameter,
+    ("Constant", "Const"): _constant,
+    ("PastValue", "Delay"): partial(_delay, "PastValue"),
+    ("FutureValue",): partial(_delay, "FutureValue"),
+    ("RowSlice", "Slice"): _row_slice,
+    ("RowRepeat",): _row_repeat,
+    ("Reshape", "LegacyReshape"): _reshape,
+    ("Convolution", "Convolve"): _convolution,
+    ("MaxPooling",): partial(_image_pooling, "MaxPooling"),
+    ("AveragePooling",): partial(_image_pooling, "AveragePooling"),
+    ("Pooling",): _pooling,
+    ("MaxUnpooling",): _unpooling,
+    ("BatchNormalization",): _batch_normalization,
+}
+_IRREGULAR = {name.lower(): signature for names, signature in _SIGNATURES.items() for name in names}
+
+_UNSUPPORTED = {
+    name.lower(): reason
+    for names, reason in {
+        "SequenceWithSoftmax SEWithSM": "lattice-based sequence training is not part of dtrain",
+        "CRF SequenceDecoder GMMLogLikelihood GMMLL": "CNTK's own releases leave it out too",
+        "LSTM TimeReverse Parallel PairNetwork StrideTimes SparseParameter": "CNTK removed it in January 2016",
+    }.items()
+    for name in names.split()
+}
+
+# CNTK's NDL lacks these functions, so its jobs may have macros of the same names.
+_FREE_FOR_MACROS = frozenset(
+    "sum slice pass where packedindex gatherpacked scatterpacked reconciledynamicaxis dynamicaxis reduceelements "
+    "ncebasedcrossentropywithsoftmax noisecontrastiveestimation".split()
+)
+
+
+def is_function(name: str) -> bool:
+    return name.lower() in _IRREGULAR or find_definition(name) is not None
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a macro may not have this name."""
+    return is_function(name) and name.lower() not in _FREE_FOR_MACROS
+
+
+def unknown_function(call: Call, node_name: str, macro_names: Iterable[str]) -> DtrainError:
+    if reason := _UNSUPPORTED.get(call.name.lower()):
+        return DtrainError(f"{call.name} (in '{node_name}') is not supported: {reason}", call.location)
+    known = [name for names in (*_SIGNATURES, *(each.spellings for each in definitions())) for name in names]
+    hint = suggestion(call.name, [*known, *macro_names])
+    return DtrainError(f"'{call.name}' (in '{node_name}') is neither a function nor a macro.{hint}", call.location)
+
+
+def make_node(function: str, call: Arguments) -> Node:
+    """The node of a call, with its inputs not yet connected."""
+    if signature := _IRREGULAR.get(function.lower()):
+        return signature(call)
+    definition = find_definition(function)
+    assert definition is not None
+    least, most = definition.arity[0], definition.arity[-1]
+    if len(call) not in definition.arity:
+        wanted = least if least == most else f"at least {least}" if len(call) < least else f"at most {most}"
+        raise call.error(f"it has {len(call)} arguments, but takes {wanted}")
+    return call.make(definition.name, range(len(call)))

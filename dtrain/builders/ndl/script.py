@@ -1,0 +1,208 @@
+"""Running NDL statements: making their nodes in a network, connecting them and filling the groups."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from dtrain.builders import initializers
+from dtrain.builders.ndl.arguments import Arguments, is_number
+from dtrain.builders.ndl.expansion import Expander
+from dtrain.builders.ndl.functions import make_node
+from dtrain.builders.ndl.symbols import Application, Collection, Reference, Resolver, Scope, Symbol
+from dtrain.builders.ndl.syntax import Assignment, Call, Macro, Statement, Word
+from dtrain.config.scalars import to_real
+from dtrain.errors import DtrainError, Location
+from dtrain.network import Group, Network, Node, create_node
+
+logger = logging.getLogger(__name__)
+
+_TAGS = {
+    "feature": Group.FEATURE,
+    "label": Group.LABEL,
+    "criterion": Group.CRITERION,
+    "criteria": Group.CRITERION,
+    "output": Group.OUTPUT,
+}
+_LISTS = {
+    "featurenodes": Group.FEATURE,
+    "labelnodes": Group.LABEL,
+    "criterionnodes": Group.CRITERION,
+    "criterianodes": Group.CRITERION,
+    "evalnodes": Group.EVALUATION,
+    "outputnodes": Group.OUTPUT,
+}
+_INPUTS = ("InputValue", "SparseInputValue")
+
+
+@dataclass(frozen=True)
+class _Link:
+    """An input that is still to be connected."""
+
+    node: Node
+    index: int
+    operand: Symbol
+
+
+class Script:
+    """The NDL of one network, which may arrive in pieces, as it does in MEL."""
+
+    def __init__(
+        self,
+        network: Network,
+        macros: dict[str, Macro],
+        seeds: initializers.Seeds,
+        other_macro: Callable[[str], Macro | None] = lambda name: None,
+    ) -> None:
+        self.network = network
+        self._seeds = seeds
+        self._top = Scope()
+        self._expander = Expander(macros, other_macro, (node.name for node in network))
+        self._resolver = Resolver(self._top, network)
+        self._links: list[_Link] = []
+        self._numbers: dict[Node, Word] = {}  # the constants that stand for bare numbers
+        self._ignored_options: set[str] = set()
+
+    def run(self, statements: Iterable[Statement]) -> None:
+        """Adds the statements' nodes. Inputs that name nothing yet are left for a later piece, or for `finish`."""
+        statements = list(statements)
+        assigned = {name.lower() for name in map(_assigned_name, statements) if name}
+        for name in assigned:
+            self._release(name)
+        symbols = [self._expander.declare(statement, self._top) for statement in statements]
+        applications, self._expander.applications = self._expander.applications, []
+        macro_calls, self._expander.macro_calls = self._expander.macro_calls, []
+        for application in applications:
+            self._add_node(application)
+        self._links = [link for link in self._links if not self._connect(link)]
+        for statement, symbol in zip(statements, symbols, strict=True):
+            if isinstance(statement, Assignment) and isinstance(symbol, Reference):
+                self._name_again(statement.name, symbol)
+        for scope in macro_calls:
+            assert scope.call is not None
+            self._tag(scope.call, scope)
+            for option, _ in scope.call.options:
+                self._ignore_option(option, scope.call)
+        for application in applications:
+            self._tag(application.call, application)
+        for name, group in _LISTS.items():
+            if name in assigned:
+                self._tag_list(self._top.symbols[name], group)
+
+    def finish(self) -> None:
+        """Connects what `run` had to leave; a name that still means nothing is an error."""
+        for link in self._links:
+            if not self._connect(link):
+                self._node(link.operand)
+        self._links = []
+
+    def validate(self) -> None:
+        self.finish()
+        try:
+            self.network.validate()
+        except DtrainError as error:
+            numbers = [word.text for node, word in self._numbers.items() if f"'{node.name}'" in error.message]
+            if not numbers:
+                raise
+            hint = f"The number {numbers[0]} is taken for Constant({numbers[0]}); did you mean Parameter(...)?"
+            raise DtrainError(f"{error.message.rstrip('.')}. {hint}", error.location) from error
+
+    def find(self, name: str, location: Location) -> Node | None:
+        """The node that a variable, a macro call or a dotted path stands for."""
+        return self._find(Reference(Word(name, location), self._top))
+
+    def _find(self, symbol: Symbol) -> Node | None:
+        value = self._resolver.value(symbol)
+        if isinstance(value, Collection) and len(value.values) == 1:
+            value = self._resolver.value(value.values[0])
+        node = value.node if isinstance(value, Application) else value
+        return node if isinstance(node, Node) and self.network.find(node.name) is node else None
+
+    def _node(self, symbol: Symbol) -> Node:
+        if node := self._find(symbol):
+            return node
+        value = self._resolver.value(symbol)
+        if isinstance(value, Collection):
+            raise DtrainError("this list is used where one node is expected", value.location)
+        if not isinstance(value, Reference):
+            used_at = symbol.word.location if isinstance(symbol, Reference) else None
+            raise DtrainError(f"the node '{value.name}' has been removed", used_at)
+        if value.word.quoted or is_number(value.word.text):
+            raise DtrainError(f"'{value.word.text}' is used as a node, but is a number or a string", value.word.location)
+        raise self._resolver.undefined(value)
+
+    def _release(self, name: str) -> None:
+        """Frees a variable whose node has been removed or renamed since."""
+        value = self._resolver.value(self._top.symbols[name]) if name in self._top.symbols else None
+        if isinstance(value, Application) and self.network.find(value.name) is not value.node:
+            del self._top.symbols[name], self._top.definitions[name]
+
+    def _add_node(self, application: Application) -> None:
+        arguments = Arguments(application, self._resolver, self._seeds)
+        node = make_node(application.call.name, arguments)
+        for option, hint in arguments.unused_options().items():
+            self._ignore_option(option, application.call, hint)
+        existing = self.network.find(node.name)
+        if existing and not (existing.operation in _INPUTS and node.operation in _INPUTS):
+            raise arguments.error(f"the model already has a node '{existing.name}'; remove that one first")
+        application.node = existing or self.network.add(node)
+        self._links += [_Link(node, index, operand) for index, operand in enumerate(arguments.operands)]
+
+    def _connect(self, link: _Link) -> bool:
+        """Whether the link needs no more attention."""
+        inputs = link.node.inputs
+        if self.network.find(link.node.name) is not link.node or inputs[link.index : link.index + 1] != [None]:
+            return True
+        value = self._resolver.value(link.operand)
+        if isinstance(value, Reference) and is_number(value.word.text):
+            inputs[link.index] = self._constant(value.word, link.node)
+        else:
+            inputs[link.index] = self._find(link.operand)
+        return inputs[link.index] is not None
+
+    def _constant(self, number: Word, user: Node) -> Node:
+        prefix, dot, _ = user.name.rpartition(".")
+        name = prefix + dot + self._expander.unnamed()
+        node = create_node("LearnableParameter", name, (), number.location, shape=[1, 1], multiplier=0.0)
+        node.initializer = initializers.constant(to_real(number.text))
+        self._numbers[node] = number
+        return self.network.add(node)
+
+    def _name_again(self, name: str | None, reference: Reference) -> None:
+        """`new = old` at the top level renames the node. A name alone is only checked."""
+        if name is None:
+            self._node(reference)
+        elif name.lower() not in _LISTS and (node := self._find(reference)):
+            if self.network.find(name) not in (None, node):
+                raise DtrainError(f"the model already has a node '{name}'", reference.word.location)
+            if isinstance(self._resolver.value(reference), Node):
+                self._top.symbols[name.lower()] = node
+            self.network.rename(node, name)
+
+    def _tag(self, call: Call, symbol: Symbol) -> None:
+        for option, value in call.options:
+            if option.lower() != "tag":
+                continue
+            tag = value.text if isinstance(value, Word) else "a list or call"
+            if group := Group.EVALUATION if tag.lower().startswith("eval") else _TAGS.get(tag.lower()):
+                self.network.tag(self._node(symbol), group)
+            elif tag.lower() not in ("multiseq", ""):
+                raise DtrainError(
+                    f"the tag '{tag}' is not one of feature, label, criterion, evaluation, output", value.location
+                )
+
+    def _tag_list(self, symbol: Symbol, group: Group) -> None:
+        value = self._resolver.value(symbol)
+        members: list[Symbol] = value.values if isinstance(value, Collection) else [symbol]
+        if isinstance(value, Reference):
+            members = [replace(value, word=replace(value.word, text=text)) for text in value.word.text.split(":")]
+        for member in members:
+            self.network.tag(self._node(member), group)
+
+    def _ignore_option(self, option: str, call: Call, hint: str = "") -> None:
+        if option.lower() not in ("tag", *self._ignored_options):
+            self._ignored_options.add(option.lower())
+            logger.warning("%s: the option '%s' has no effect on this %s.%s", call.location, option, call.name, hint)
+
+
+def _assigned_name(statement: Statement) -> str | None:
+    return statement.name if isinstance(statement, Assignment) else None
