@@ -6,4 +6,14 @@ from dtrain.config.paths import input_path, output_path
 from dtrain.config.printing import format_config
 from dtrain.config.source import Source
 
-__all__ = ["Block", "Setting", "Source", "format_config", "input_path", "load_arguments", "output_path", "parse_sections", "parse_text"]
+__all__ = [
+    "Block",
+    "Setting",
+    "Source",
+    "format_config",
+    "input_path",
+    "load_arguments",
+    "output_path",
+    "parse_sections",
+    "parse_text",
+]

@@ -122,7 +122,12 @@ class Arguments:
         try:
             return convert(text)
         except ValueError as wanted:
-            if literal is value and text[:1].isalpha() and not literal.word.quoted and convert is not scalars.to_boolean:
+            if (
+                literal is value
+                and text[:1].isalpha()
+                and not literal.word.quoted
+                and convert is not scalars.to_boolean
+            ):
                 raise self._resolver.undefined(literal) from None
             raise self.error(f"{_label(key)} is '{text}', which is not {wanted}") from None
 

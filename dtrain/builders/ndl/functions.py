@@ -55,7 +55,11 @@ def _initialized(call: Arguments, shape: list[int]) -> Node:
     if multiplier < 0:
         raise call.error("learningRateMultiplier cannot be negative")
     make = partial(call.make, "LearnableParameter", multiplier=multiplier if all(trained) else 0.0)
-    kind, scale, seed = call.choice("init", _INITS, "uniform"), call.real("initValueScale", 1.0), call.integer("randomSeed", -1)
+    kind, scale, seed = (
+        call.choice("init", _INITS, "uniform"),
+        call.real("initValueScale", 1.0),
+        call.integer("randomSeed", -1),
+    )
     call.boolean("initOnCPUOnly", True)  # values are always drawn on the CPU
     if kind == "fromFile":
         value = read_matrix(input_path(call.text("initFromFilePath"), call.location), tuple(shape), call.location)
@@ -148,7 +152,9 @@ def _convolution(call: Arguments) -> Node:
 def _image_pooling(operation: str, call: Arguments) -> Node:
     call.expect("x, windowWidth, windowHeight, strideWidth, strideHeight", 5)
     kernel, stride = [call.size(1), call.size(2)], [call.size(3), call.size(4)]
-    return call.make(operation, [0], kernel=kernel, stride=stride, layout=call.choice("imageLayout", _LAYOUTS, "legacy"))
+    return call.make(
+        operation, [0], kernel=kernel, stride=stride, layout=call.choice("imageLayout", _LAYOUTS, "legacy")
+    )
 
 
 def _pooling(call: Arguments) -> Node:
@@ -209,8 +215,20 @@ _UNSUPPORTED = {
 
 # CNTK's NDL lacks these functions, so its jobs may have macros of the same names.
 _FREE_FOR_MACROS = frozenset(
-    "sum slice pass where packedindex gatherpacked scatterpacked reconciledynamicaxis dynamicaxis reduceelements "
-    "ncebasedcrossentropywithsoftmax noisecontrastiveestimation".split()
+    [
+        "sum",
+        "slice",
+        "pass",
+        "where",
+        "packedindex",
+        "gatherpacked",
+        "scatterpacked",
+        "reconciledynamicaxis",
+        "dynamicaxis",
+        "reduceelements",
+        "ncebasedcrossentropywithsoftmax",
+        "noisecontrastiveestimation",
+    ]
 )
 
 

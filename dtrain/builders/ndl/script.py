@@ -127,7 +127,9 @@ class Script:
             used_at = symbol.word.location if isinstance(symbol, Reference) else None
             raise DtrainError(f"the node '{value.name}' has been removed", used_at)
         if value.word.quoted or is_number(value.word.text):
-            raise DtrainError(f"'{value.word.text}' is used as a node, but is a number or a string", value.word.location)
+            raise DtrainError(
+                f"'{value.word.text}' is used as a node, but is a number or a string", value.word.location
+            )
         raise self._resolver.undefined(value)
 
     def _release(self, name: str) -> None:

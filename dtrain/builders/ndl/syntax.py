@@ -115,7 +115,9 @@ class _Parser:
         return Assignment(None, value, location)
 
     def _macro(self, head: Call) -> Macro:
-        parameters = tuple(word.text for word in head.arguments if isinstance(word, Word) and _NAME.fullmatch(word.text))
+        parameters = tuple(
+            word.text for word in head.arguments if isinstance(word, Word) and _NAME.fullmatch(word.text)
+        )
         if len(parameters) < len(head.arguments) or head.options:
             raise DtrainError(f"the parameters of the macro '{head.name}' must be plain names", head.location)
         self._position += self._next() == "="
