@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import socket
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -51,6 +54,7 @@ class MpiCommunicator(Communicator):
         local.Free()
 
         places = self.gather_all([self.host, _usable_cores()])
+        _unlink_library_segments()
         self._watch.hosts = [host for host, _ in places]
         masks = [cores for host, cores in places if host == self.host]
         if len(masks) <= len(set().union(*masks)):  # otherwise a rank that spins keeps another from its work
@@ -113,6 +117,14 @@ class MpiCommunicator(Communicator):
             raise ValueError("collectives work in place, on contiguous arrays")
         flat, length = array.reshape(-1), self._largest_message // array.itemsize
         return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
+def _unlink_library_segments() -> None:
+    """MPICH removes its files in /dev/shm only at a clean exit. Once all ranks have mapped them, the names can go."""
+    with suppress(OSError):
+        for name in re.findall(rb" (/dev/shm/mpich_(?:shm|vci)_\w+)$", Path("/proc/self/maps").read_bytes(), re.M):
+            with suppress(FileNotFoundError):
+                os.unlink(name)
 
 
 def _shared_memory_is_ruled_out() -> bool:

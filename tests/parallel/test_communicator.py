@@ -1,0 +1,165 @@
+"""Collectives, shared memory, and every way in which a job of several ranks can end badly."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dtrain.errors import DtrainError
+from dtrain.parallel.launcher import LAUNCHERS
+from parallel.launching import command, environment, launch, succeed
+
+
+def use_collectives(_):
+    from dtrain.parallel.mpi import MpiCommunicator
+
+    group = MpiCommunicator(largest_message=24)  # so that all arrays go in pieces
+    rank, others = group.rank, [rank for rank in range(3) if rank != group.rank]
+    assert group.gather_all({"text": "é" * rank}) == [{"text": "é" * rank} for rank in range(3)]
+    assert group.broadcast([rank, None]) == [0, None]
+
+    sums = np.arange(14).reshape(2, 7) * 2**40 + rank
+    group.sum(sums)
+    assert sums.ravel().tolist() == [3 * 2**40 * i + 3 for i in range(14)]
+    group.sum(np.empty(0))
+    copied = np.full(11, rank, np.float32)
+    group.broadcast_array(copied, root=2)
+    assert (copied == 2).all()
+    received = {other: np.empty(10 * other) for other in others}
+    group.start_exchange({other: np.arange(10.0 * rank) + other for other in others}, received, 5).wait()
+    assert all(np.array_equal(received[other], np.arange(10 * other) + rank) for other in others)
+
+
+def test_collectives_go_in_pieces():
+    succeed(3, use_collectives)
+
+
+def share_memory(group, on_one_host):
+    def fill(file):
+        file.write(b"corpus")
+        return {"filled by": group.rank}
+
+    contents, result = group.memory.share(fill)
+    assert bytes(contents) == b"corpus" and not contents.flags.writeable
+    assert result == {"filled by": 0 if on_one_host else group.rank}
+    assert len(group.memory.share(lambda file: None)[0]) == 0
+
+    common = group.common_memory()
+    assert (common is not None) == on_one_host
+    if common:
+        array = common.zeros(group.size, np.int64)
+        for turn in range(200):
+            array[group.rank] = turn
+            assert common.meet(turn if turn % group.size == group.rank else 0) == turn
+            assert (array == turn).all()
+            common.meet()
+
+
+def test_ranks_of_one_host_share_memory():
+    succeed(3, share_memory, True)
+
+
+def test_remote_ranks_do_not():
+    succeed(2, share_memory, False, MPIR_CVAR_NOLOCAL="1")
+
+
+def fail(group, failing, busy):
+    common = group.common_memory()
+    if group.rank in failing:
+        raise DtrainError(f"the fault of rank {group.rank}")
+    if group.rank in busy:
+        time.sleep(100)
+    if group.rank == 0:
+        common.meet()
+
+
+@pytest.mark.parametrize(
+    ("failing", "busy", "shown_by"), [([0, 1, 2], [], 0), ([0], [], 0), ([2], [], 0), ([2], [0], 1)]
+)
+def test_an_error_ends_all_ranks_with_one_message(failing, busy, shown_by):
+    done = launch(3, fail, failing, busy)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"rank {shown_by} shows")
+    assert done.stderr.count("shows") == 1
+    assert done.stderr.strip().endswith(f"the fault of rank {failing[0]}")
+    assert done.stdout == ""
+
+
+def freeze(group):
+    group.stall_timeout = 0.2
+    if group.rank == 1:
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def test_a_stalled_rank_is_named():
+    done = launch(3, freeze)
+    assert done.returncode == 1
+    assert done.stderr.count("no answer from rank 1 on ") == 1
+    assert "rank 2" not in done.stderr and "stallTimeout" in done.stderr
+
+
+def work_alone(group):
+    group.stall_timeout = 0.2
+    before = time.process_time()
+    assert group.on_first_rank(lambda: time.sleep(2.6) or "done") == ("done" if group.rank == 0 else None)
+    assert time.process_time() - before < 0.5
+
+
+def test_long_work_on_rank_0_is_no_stall_and_the_others_sleep():
+    succeed(2, work_alone)
+
+
+def get_killed(group):
+    common = group.common_memory()
+    common.zeros(1 << 20, np.float32)[:] = 1
+    group.sum(np.ones(1 << 18))
+    named = [line for line in Path("/proc/self/maps").read_text().splitlines() if "/dev/shm/" in line]
+    print(*(line.split()[5] for line in named), flush=True)
+    common.meet()
+    if group.rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    common.meet()
+
+
+def test_a_killed_job_leaves_nothing_in_shared_memory():
+    done = launch(2, get_killed)
+    assert done.returncode != 0 and "shows" not in done.stderr
+    assert not [word for word in done.stdout.split() if word.startswith("/dev/shm/") and Path(word).exists()]
+
+
+def never_reached(_):
+    print("reached")
+
+
+@pytest.mark.parametrize(
+    ("launcher", "variables", "says"),
+    [
+        (LAUNCHERS[0], {}, "do not match"),
+        (LAUNCHERS[2], {}, "do not match"),
+        (LAUNCHERS[1], {"MPI4PY_LIBMPI": "/nowhere/libmpi.so"}, "no MPI library can be loaded"),
+    ],
+)
+def test_a_launcher_without_its_library_is_refused_by_one_rank(launcher, variables, says):
+    ranks = [
+        subprocess.Popen(
+            command(never_reached),
+            env=environment(**{launcher.size: "2", launcher.rank: rank, launcher.local_rank: rank}, **variables),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    first, second = (rank.communicate(timeout=60)[0] for rank in ranks)
+    assert says in first and "reached" not in first and second == ""
+    assert [rank.returncode for rank in ranks] == [1, 1]
+
+
+def test_one_process_loads_no_mpi():
+    script = "import sys, dtrain.parallel as p; assert p.connect().size == 1 and 'mpi4py' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], env=environment(), check=True)

@@ -1,0 +1,72 @@
+"""Reading the ParallelTrain block."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from dtrain.config import parse_text
+from dtrain.errors import DtrainError
+from dtrain.parallel import read_parallel_settings
+from dtrain.parallel.settings import Method
+
+
+def read(method="", options="", ranks=4, top="", keys=""):
+    chosen = method and f"parallelizationMethod = {method}\n{method} = [ {options} ]"
+    job = parse_text(f"{top}\nSGD = [ ParallelTrain = [\n{chosen}\n{keys}\n] ]", "job.cntk")
+    return read_parallel_settings(job.block("SGD"), SimpleNamespace(size=ranks), np.float32)
+
+
+def test_one_rank_heeds_the_block_only_with_the_switch():
+    assert read("DataParallelSGD", "gradientBits = 1", ranks=1).always_plain
+    assert not read("DataParallelSGD", "gradientBits = 1", ranks=1, top="parallelTrain = true").always_plain
+
+
+def test_several_ranks_need_no_switch_and_no_method(caplog):
+    assert read("dataparallelsgd", "gradientBits = 32:8*2:1").gradients.bits == (None, 8, 8, 1)
+    assert read().always_plain
+    assert "WARNING" not in caplog.text
+    assert read("none").always_plain
+    assert "WARNING" in caplog.text
+
+
+def test_only_the_chosen_methods_block_counts():
+    settings = read(keys="parallelizationMethod = ModelAveragingSGD\nBlockMomentumSGD = [ blockSize = 0 ]")
+    assert settings.method is Method.MODEL_AVERAGING
+    assert settings.blocks.samples_per_rank(4) == 40_000
+
+
+@pytest.mark.parametrize(
+    ("options", "per_rank", "momentum"),
+    [
+        ("", 120_000, 0.75),
+        ("syncPeriod = 10 ; blockMomentumAsTimeConstant = 80", 10, math.exp(-0.5)),
+        ("blockSize = 10 ; blockMomentumPerSync = 0.9", 2, 0.9**0.8),
+        ("blockMomentumAsTimeConstant = 0", 120_000, 0),
+    ],
+)
+def test_block_size_and_momentum(options, per_rank, momentum):
+    blocks = read("BlockMomentumSGD", options).blocks
+    assert blocks.samples_per_rank(4) == per_rank
+    assert blocks.momentum(4) == pytest.approx(momentum)
+
+
+def test_a_large_block_learning_rate_draws_a_warning(caplog):
+    read("BlockMomentumSGD", "blockLearningRate = 2")
+    assert "blockLearningRate" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "keys", "says"),
+    [
+        ("DataParallelSGD", "gradientBits = 1:64", "", "64 is not one of 1, 2, 4, 8, 16, 32$"),
+        ("DataParallelSGD", "", "parallelizationStartEpoch = 0", "parallelizationStartEpoch = 0"),
+        ("ModelAveragingSGD", "blockSizePerWorker = 0", "", "blockSizePerWorker = 0"),
+        ("BlockMomentumSGD", "blockMomentumPerSync = 1", "", r"blockMomentumPerSync = 1.*\[0, 1\)"),
+        ("BlockMomentumSGD", "blockMomentumPerSync = 0 ; blockMomentumAsTimeConstant = 9", "", "not both"),
+    ],
+)
+def test_bad_values_are_named_with_their_line(method, options, keys, says):
+    with pytest.raises(DtrainError, match=rf"job.cntk, line \d: .*{says}"):
+        read(method, options, keys=keys)
