@@ -1,6 +1,6 @@
 """Readers and writers: the contract, a base class, and their look-up. Plugins use only the names listed here."""
 
-from dtrain.config import Block
+from dtrain.config import Block, input_path, output_path
 from dtrain.data.contract import Epoch, IDataReader, IDataWriter, Purpose, ReaderContext, Stream
 from dtrain.data.feed import Feed as Feed
 from dtrain.data.feed import bind_inputs as bind_inputs
@@ -45,8 +45,10 @@ __all__ = [
     "SparseRows",
     "Stream",
     "StreamData",
+    "input_path",
     "open_reader",
     "open_writer",
+    "output_path",
     "plan_minibatches",
     "ranges",
     "read_text",

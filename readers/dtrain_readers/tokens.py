@@ -1,0 +1,192 @@
+"""Text files as blocks of tokens, split and converted in bulk. Only the rank that parses imports this, and pyarrow."""
+
+import codecs
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from dtrain.data import DtrainError, Integers, Location
+
+T = TypeVar("T")
+Flags = NDArray[np.bool_]
+
+BLOCK_BYTES = 1 << 19
+MAX_LINE_BYTES = 1 << 28
+_MAX_THREADS = 8
+
+_REAL = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+_WHOLE = r"^[0-9]{1,19}$"
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Whole lines of a file, each ending in LF, and the number of the first."""
+
+    text: bytes
+    path: Path
+    first: int
+
+
+class Tokens:
+    """The tokens of some lines, split at blanks and at an optional further byte. Lines without one are left out.
+
+    `edges` holds each token's start and end in `text`. For each line, `firsts` has its first token, `counts` the
+    number of its tokens and `line_numbers` its number in the file.
+    """
+
+    def __init__(self, lines: Lines, separator: bytes = b"") -> None:
+        self.text = lines.text
+        self.path = lines.path
+        self.bytes = np.frombuffer(lines.text, np.uint8)
+        inside = np.zeros(len(self.bytes) + 1, np.bool_)
+        np.greater(self.bytes, ord(" "), out=inside[1:])
+        if separator:
+            inside[1:] &= self.bytes != ord(separator)
+        self.edges = np.flatnonzero(inside[1:] != inside[:-1])
+        self.starts, self.ends = self.edges[::2], self.edges[1::2]
+        through_line = self.edges.searchsorted(np.flatnonzero(self.bytes == ord("\n")), "right") // 2
+        counts = np.diff(through_line, prepend=0)
+        used = np.flatnonzero(counts)
+        self.counts: Integers = counts[used]
+        self.firsts: Integers = through_line[used] - self.counts
+        self.line_numbers: Integers = used + lines.first
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def word(self, token: int) -> str:
+        return _decode(self.text[self.starts[token] : self.ends[token]])
+
+    def quote(self, token: int) -> str:
+        """A token for a message."""
+        word = self.word(token)
+        return f"'{word}'" if len(word) <= 60 else f"'{word[:60]}...'"
+
+    def line(self, line: int) -> str:
+        """A line from its first token to its last."""
+        first = self.firsts[line]
+        return _decode(self.text[self.starts[first] : self.ends[first + self.counts[line] - 1]])
+
+    def line_of(self, token: int) -> int:
+        return int(self.firsts.searchsorted(token, "right")) - 1
+
+    def location(self, token: int) -> Location:
+        return Location(str(self.path), int(self.line_numbers[self.line_of(token)]))
+
+    def distinct(self, tokens: Integers) -> tuple[list[str], NDArray[np.int32]]:
+        """The different words among some tokens, by first appearance, and which of them each token is."""
+        if not len(tokens):
+            return [], np.zeros(0, np.int32)
+        encoded = pc.dictionary_encode(_strings(self.text, self.edges).take(_to_arrow(2 * tokens)))
+        return [_decode(word) for word in encoded.dictionary.to_pylist()], _to_numpy(encoded.indices, np.int32)
+
+    def look_up(self, tokens: Integers, ids: Mapping[str, int], default: int = -1) -> NDArray[np.int32]:
+        words, which = self.distinct(tokens)
+        return np.array([ids.get(word, default) for word in words], np.int32)[which]
+
+    def numbers(self, wanted: Flags, dtype: DTypeLike) -> tuple[NDArray[Any], Flags]:
+        return parse_numbers(self.text, self.edges, wanted, dtype)
+
+
+def parse_numbers(text: bytes, edges: Integers, wanted: Flags, dtype: DTypeLike) -> tuple[NDArray[Any], Flags]:
+    """A value for every token, and which of the wanted ones are not finite numbers. Only the rest are meaningful."""
+    if not len(edges):
+        return np.zeros(0, dtype), wanted
+    valid = np.zeros(len(edges), np.bool_)
+    valid[::2] = wanted
+    target = pa.from_numpy_dtype(np.dtype(dtype))
+    try:
+        numbers = _strings(text, edges, valid).cast(target)
+    except pa.ArrowInvalid:
+        pattern = _REAL if np.dtype(dtype).kind == "f" else _WHOLE
+        matches = pc.match_substring_regex(_strings(text, edges), pattern).cast(pa.uint8())
+        valid[:-1] &= _to_numpy(matches, np.bool_)
+        numbers = _strings(text, edges, valid).cast(target)
+    values = _to_numpy(numbers, dtype)[::2].copy()
+    return values, wanted & ~(valid[::2] & np.isfinite(values))
+
+
+def first_true(flags: Flags) -> int | None:
+    return int(flags.argmax()) if flags.any() else None
+
+
+def parse_blocks(path: Path, named_at: Location, parse: Callable[[Lines], T], last_line: bytes = b"") -> Iterator[T]:
+    """What `parse` makes of each block of a file, in order. Blocks end with a `last_line`, if one is given."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, _MAX_THREADS)
+    with ThreadPoolExecutor(threads, "dtrain-parse") as pool:
+        pending: deque[Future[T]] = deque()
+        for lines in _read_blocks(path, named_at, last_line):
+            pending.append(pool.submit(parse, lines))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+
+
+def _read_blocks(path: Path, named_at: Location, last_line: bytes) -> Iterator[Lines]:
+    line = 1
+    try:
+        with path.open("rb") as file:
+            while text := file.read(BLOCK_BYTES):
+                if b"\0" in text:
+                    raise DtrainError(
+                        "this is not UTF-8 text; unpack it if it is compressed, and save it as UTF-8 if it is UTF-16",
+                        Location(str(path)),
+                    )
+                text += _finish_line(file, Location(str(path), line), text)
+                if last_line:
+                    text += _read_through(file, last_line)
+                if line == 1:
+                    text = text.removeprefix(codecs.BOM_UTF8)
+                if b"\r" in text:
+                    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                yield Lines(text if text.endswith(b"\n") else text + b"\n", path, line)
+                line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    except OSError as error:
+        raise DtrainError(f"cannot read '{path}': {error.strerror}", named_at) from error
+
+
+def _finish_line(file: BinaryIO, start: Location, text: bytes) -> bytes:
+    rest = file.readline(MAX_LINE_BYTES)
+    if len(rest) == MAX_LINE_BYTES:
+        location = Location(start.file, (start.line or 1) + text.count(b"\n"))
+        raise DtrainError(f"a line may have at most {MAX_LINE_BYTES >> 20} MB", location)
+    return rest
+
+
+def _read_through(file: BinaryIO, last_line: bytes) -> bytes:
+    text = bytearray()
+    while len(text) < MAX_LINE_BYTES and (line := file.readline(MAX_LINE_BYTES)):
+        text += line
+        if line.strip() == last_line:
+            break
+    return bytes(text)
+
+
+def _strings(text: bytes, edges: Integers, valid: Flags | None = None) -> Any:
+    """The tokens and what lies between them, in turn, as an Arrow array over the text itself."""
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [validity, pa.py_buffer(edges), pa.py_buffer(text)])
+
+
+# pyarrow's own conversions import pandas where it is installed, which takes longer than parsing a small file.
+def _to_arrow(numbers: Integers) -> Any:
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def _to_numpy(array: Any, dtype: DTypeLike) -> NDArray[Any]:
+    return np.frombuffer(array.buffers()[1], dtype, len(array))
+
+
+def _decode(word: bytes) -> str:
+    return word.decode(errors="surrogateescape")

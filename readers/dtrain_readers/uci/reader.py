@@ -1,0 +1,108 @@
+"""The reader itself, and its minibatches."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dtrain.data import (
+    ArrayStore,
+    Block,
+    Categories,
+    DtrainError,
+    Epoch,
+    FramePlan,
+    Integers,
+    Order,
+    Planner,
+    Reader,
+    ReaderContext,
+    Stream,
+    StreamData,
+    plan_minibatches,
+    replacing,
+    share_arrays,
+)
+from dtrain_readers.sections import NamedFile, number_words
+from dtrain_readers.uci.table import Table
+
+logger = logging.getLogger(__name__)
+
+
+class UCIFastReader(Reader):
+    """Parses the table once on each host, into memory that the ranks share."""
+
+    def __init__(self, block: Block, context: ReaderContext) -> None:
+        table = Table.of(block)
+        if block.boolean("allowMapCreation", False):
+            context.memory.share(lambda _: self.create_label_maps(block))
+        ids, streams = {}, []
+        for columns in table.streams:
+            name = columns.section.name
+            if columns.mapping:
+                labels = _read_mapping(columns.mapping)
+                ids[name] = number_words(labels, columns.mapping)
+                note = f"the larger of labelDim and the {len(labels)} labels of '{columns.mapping.path}'"
+                streams.append(Stream(name, max(columns.section.count("labelDim", 0), len(labels)), note=note))
+            else:
+                streams.append(Stream(name, columns.count))
+
+        def fill(store: ArrayStore) -> None:
+            from dtrain_readers.uci.parser import store_table
+
+            store_table(table, ids, context.dtype, store)
+
+        self._arrays, _ = share_arrays(context.memory, fill)
+        if not self._arrays:
+            raise table.file.error("the file has no rows")
+        rows = len(self._arrays[streams[0].name])
+        sample_bytes = sum(array[:1].nbytes for array in self._arrays.values())
+        super().__init__(block, context, streams, rows, planner=_choose_planner(block), sample_bytes=sample_bytes)
+
+    def read(self, stream: str, rows: Integers) -> StreamData:
+        values = self._arrays[stream].take(rows, axis=0)
+        return Categories(values) if values.ndim == 1 else values
+
+    @staticmethod
+    def create_label_maps(block: Block) -> None:
+        """Writes the mapping files that do not exist yet."""
+        from dtrain_readers.uci.parser import list_labels
+
+        table = Table.of(block)
+        mappings = [(columns, columns.mapping.path) for columns in table.streams if columns.mapping]
+        if not mappings:
+            raise block.error("the reader has no section of category labels, so there is no labelMappingFile to write")
+        for columns, path in mappings:
+            if path.exists():
+                logger.info(f"The label mapping file {path} exists, and is left as it is.")
+                continue
+            labels = list_labels(table, columns)
+            if not labels:
+                raise table.file.error("the file has no rows")
+            with replacing(path) as file:
+                file.write("".join(f"{label}\n" for label in labels).encode(errors="surrogateescape"))
+            logger.info(f"Wrote the {len(labels)} labels of '{columns.section.name}' to {path}")
+
+
+def _read_mapping(file: NamedFile) -> list[str]:
+    if not file.path.exists():
+        raise DtrainError(
+            f"the label mapping file '{file.path}' does not exist. The action createLabelMap writes it from the data.",
+            file.named_at,
+        )
+    return [label for label, _ in file.lines()]
+
+
+def _choose_planner(block: Block) -> Planner:
+    planner = plan_minibatches if block.text("miniBatchMode", "partial").lower() == "partial" else _plan_full
+    if not block.boolean("oneLinePerFile", False):
+        return planner
+    size = max(block.count("nbruttsineachrecurrentiter", 1), 1)
+    return lambda order, epoch: planner(order, replace(epoch, minibatch_size=size))
+
+
+def _plan_full(order: Order, epoch: Epoch) -> Iterator[FramePlan]:
+    """The epoch is rounded up to whole minibatches, which run on across the end of the file."""
+    size = epoch.minibatch_size
+    rounded = -(-(epoch.size or order.samples) // size) * size
+    for start in range(epoch.cursor or epoch.number * rounded, (epoch.number + 1) * rounded, size):
+        yield FramePlan(start, start + size)
