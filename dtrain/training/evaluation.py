@@ -41,7 +41,7 @@ def evaluate(
     """Log and return the means of `nodes`, which are those that `step` reports. All ranks call this together."""
 
     def totals_so_far() -> Totals:
-        totals = np.array(step.totals(), np.float64)
+        totals = step.totals()
         communicator.sum(totals)
         return totals
 

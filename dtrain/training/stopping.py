@@ -1,7 +1,103 @@
-"""Stopping early on purpose: signals, the time limit, and the exception that ends the job."""
+"""Saving and stopping in mid-epoch on purpose: signals, the time limit, and the exception that ends the job."""
+
+import math
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from dtrain.config import Block, Setting
+from dtrain.parallel import Request
+from dtrain.training.schedules import read_non_negative
+
+_CLOCK_TIME = re.compile(r"(?:(\d{1,6})-)?(\d{1,9}):([0-5]?\d):([0-5]?\d)")
+_LONGEST_MARGIN = 60.0  # seconds
 
 
 class Stopped(Exception):
     """Raised on all ranks at once, when the work so far is saved and the same command will go on from there."""
 
     status = 75  # EX_TEMPFAIL, which schedulers can be told to requeue
+
+
+class Alarms:
+    """Knows when this rank wants a checkpoint or a stop.
+
+    `period` is the seconds between checkpoints, and `limit` those that the job may take from `started`, a
+    `time.time()`. The stop comes early by a margin, and by twice the longest time that saving has taken.
+    """
+
+    def __init__(self, period: float = math.inf, limit: float = math.inf, started: float | None = None) -> None:
+        elapsed = 0.0 if started is None else time.time() - started
+        self._period = period
+        self._deadline = time.monotonic() - elapsed + limit - min(_LONGEST_MARGIN, limit / 10)
+        self._stop_at = self._deadline
+        self._save_at = time.monotonic() + period
+        self._signal: signal.Signals | None = None
+
+    @classmethod
+    def read(cls, block: Block, started: float) -> "Alarms":
+        period = read_non_negative(block, "checkpointEverySeconds", 600) or math.inf
+        setting = block.find("maxWallTime")
+        limit = _read_duration(setting) if setting and setting.text() else _scheduler_limit(started)
+        return cls(period, limit, started)
+
+    def request(self) -> Request:
+        now = time.monotonic()
+        if self._signal is not None or now >= self._stop_at:
+            return Request.STOP
+        return Request.CHECKPOINT if now >= self._save_at else Request.NONE
+
+    def reason(self) -> str | None:
+        """Why this rank wants to stop, if it does."""
+        if self._signal is not None:
+            return f"on {self._signal.name}"
+        return "before the time limit" if self.request() is Request.STOP else None
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        now = time.monotonic()
+        self._save_at = now + self._period
+        self._stop_at = min(self._stop_at, self._deadline - 2 * (now - began))
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Take SIGUSR1 and SIGTERM as requests to stop. Python lets only the main thread do that."""
+        caught = [signal.SIGUSR1, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        handlers = {number: signal.signal(number, self._note_signal) for number in caught}
+        try:
+            yield
+        except Stopped:
+            # Launchers and schedulers repeat their signals, and one more must not change the exit status.
+            handlers = dict.fromkeys(caught, signal.SIG_IGN) if self._signal is not None else handlers
+            raise
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+        self._signal = signal.Signals(number)
+
+
+def _read_duration(setting: Setting) -> float:
+    if ":" not in setting.text():
+        seconds = setting.real()
+    elif clock := _CLOCK_TIME.fullmatch(setting.text()):
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+        seconds += ((days * 24 + hours) * 60 + minutes) * 60
+    else:
+        raise setting.error("write the time limit in seconds, as HH:MM:SS or as DAYS-HH:MM:SS")
+    if not seconds >= 0:
+        raise setting.error("a time limit cannot be negative")
+    return seconds or math.inf
+
+
+def _scheduler_limit(started: float) -> float:
+    end = os.environ.get("SLURM_JOB_END_TIME", "")
+    return int(end) - started if end.isdecimal() and int(end) > started else math.inf

@@ -1,0 +1,75 @@
+"""adjustAfterEpoch: judging a window of epochs, and what follows for the learning rate."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+from dtrain.training.figures import Figure
+from dtrain.training.progress import Progress
+from dtrain.training.settings import AutoAdjust, RateControl, SGDSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    roll_back: bool = False
+    factor: float = 1.0
+    poor: bool = False
+    finish: bool = False
+
+
+def judged_criterion(adjust: AutoAdjust, training: list[Figure], validation: list[Figure] | None) -> float:
+    """The figure that decides about an epoch. An error rate must not hide that the training has diverged."""
+    if math.isnan(training[0].mean):
+        return math.nan
+    figures = validation if validation and adjust.judge_by_validation else training
+    return figures[1 if adjust.judge_by_evaluation and len(figures) > 1 else 0].mean
+
+
+def survives_nan(settings: SGDSettings, epoch: int) -> bool:
+    """Whether a rollback will undo this epoch if it diverges."""
+    interval = settings.adjust.interval
+    window_end = math.ceil(epoch / interval) * interval
+    return settings.adjust.rolls_back and settings.scheduled_epochs < window_end <= settings.max_epochs
+
+
+def judge(settings: SGDSettings, progress: Progress, criterion: float) -> Verdict:
+    """Note the criterion of the epoch just done in `progress`, and decide if that epoch ends a window."""
+    adjust = settings.adjust
+    if criterion < progress.best_criterion:
+        progress.best_epoch, progress.best_criterion = progress.epochs_done, criterion
+    progress.window.append(criterion)
+    if progress.epochs_done % adjust.interval:
+        return Verdict()
+
+    previous, current = progress.criterion, sum(progress.window) / len(progress.window)
+    progress.window = []
+    in_control = adjust.control is RateControl.AFTER_EPOCH and progress.epochs_done > settings.scheduled_epochs
+    verdict = _decide(adjust, previous, current, progress.reducing) if in_control else Verdict()
+    if not verdict.roll_back and not math.isnan(current):
+        progress.criterion = current
+    return verdict
+
+
+def adjust_rate(progress: Progress, verdict: Verdict) -> None:
+    progress.reducing |= verdict.poor
+    progress.rate_is_adjusted |= verdict.roll_back
+    if verdict.factor != 1:
+        progress.rate *= verdict.factor
+        log.info("learnRatePerSample %s to %.8g", "reduced" if verdict.factor < 1 else "increased", progress.rate)
+
+
+def _decide(adjust: AutoAdjust, previous: float, current: float, reducing: bool) -> Verdict:
+    roll_back = adjust.load_best_model and not current <= previous
+    gain, known = previous - current, math.isfinite(previous)
+    poor = roll_back or math.isnan(current) or (known and gain <= adjust.reduce_below * previous)
+    reducing &= adjust.continue_reducing
+    # At an unchanged rate the repeated epochs would fail in just the same way, for ever.
+    if (poor and reducing) or (roll_back and adjust.decrease_factor == 1):
+        return Verdict(roll_back, poor=True, finish=True)
+    if poor or reducing:
+        return Verdict(roll_back, adjust.decrease_factor, poor)
+    if not adjust.continue_reducing and known and gain > adjust.increase_above * previous:
+        return Verdict(factor=adjust.increase_factor)
+    return Verdict()

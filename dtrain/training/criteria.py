@@ -1,0 +1,46 @@
+"""Which nodes a training minimises and logs."""
+
+import logging
+from collections import Counter
+
+from dtrain.config import Setting
+from dtrain.errors import DtrainError
+from dtrain.network import Group, Network, Node, ancestors, format_shape
+from dtrain.training.settings import SGDSettings
+
+log = logging.getLogger(__name__)
+
+
+def reported_nodes(network: Network, settings: SGDSettings) -> list[Node]:
+    """The criterion, and then the evaluation nodes."""
+    criteria = _chosen(network, Group.CRITERION, settings.criterion_name)
+    if not criteria:
+        raise DtrainError("the network has no criterion node. Tag one as the criterion, or set trainCriterionNodeName.")
+    evaluations = _chosen(network, Group.EVALUATION, settings.evaluation_name)
+    nodes = [criteria[0], *(node for node in evaluations if node not in criteria)]
+    for node in nodes:
+        if node.size != 1:
+            raise node.error(f"a criterion or evaluation node must be one number, not {format_shape(node.shape)}")
+    return nodes
+
+
+def remark_on_network(criterion: Node, trained: list[Node], settings: SGDSettings) -> None:
+    nodes = ancestors([criterion])
+    if any(settings.dropout_rates.values) and not any(node.operation == "Dropout" for node in nodes):
+        log.warning("dropoutRate has no effect, as the criterion depends on no Dropout node.")
+    uses = Counter(operand for node in nodes for operand in node.operands)
+    if tied := [f"'{node.name}' ({uses[node]} uses)" for node in trained if uses[node] > 1]:
+        log.info(
+            "Note: tied parameters are updated once a minibatch, where CNTK updates them once for each use, so a "
+            "rate that was tuned there may need a learningRateMultiplier: %s.",
+            ", ".join(tied),
+        )
+
+
+def _chosen(network: Network, group: Group, name: Setting | None) -> list[Node]:
+    if name is None:
+        return network.groups[group]
+    try:
+        return [network[name.text()]]
+    except DtrainError as error:
+        raise name.error(error.message) from None
