@@ -1,1 +1,19 @@
-"""What runs a Program's kernels."""
+"""What runs a Program's kernels. A backend implements kernels, and has never heard of a node."""
+
+from numpy.typing import DTypeLike
+
+from dtrain.backends.backend import Array, Backend
+
+__all__ = ["Array", "Backend", "create_backend"]
+
+
+def create_backend(kind: str, dtype: DTypeLike, *, threads: int = 1, device: int = 0) -> Backend:
+    """The backend "cpu" or "reference". Each is imported only when it is asked for."""
+    if kind == "reference":
+        from dtrain.backends.reference import ReferenceBackend
+
+        return ReferenceBackend(dtype)
+    from dtrain.backends.cpu import CpuBackend
+
+    assert kind == "cpu", kind
+    return CpuBackend(dtype, threads)

@@ -1,0 +1,79 @@
+"""The contract of a backend, and the part of it that all backends on the host share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from dtrain.program.kernels import Kernel
+
+# Flat memory on the backend's device. Callers may slice it and ask for its size, and leave all else to the backend.
+Array = Any
+
+
+class Launch(NamedTuple):
+    """A bound kernel on a range of rows."""
+
+    bound: Any
+    first: int
+    rows: int
+
+
+class Backend(ABC):
+    on_host: bool
+    # Whether programs for this backend are fused and share memory.
+    optimized = True
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+
+    @abstractmethod
+    def zeros(self, count: int, dtype: DTypeLike | None = None) -> Array: ...
+
+    @abstractmethod
+    def upload(self, target: Array, values: ArrayLike) -> None:
+        """Fill `target` with values of any real type and shape, or with one number. They may be reused at once."""
+
+    @abstractmethod
+    def download(self, source: Array) -> NDArray[Any]:
+        """A copy on the host, once all earlier work has finished."""
+
+    @abstractmethod
+    def copy(self, target: Array, source: Array) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all earlier work."""
+
+    @abstractmethod
+    def bind(self, kernel: Kernel, operands: Sequence[Array]) -> Any:
+        """Compile the kernel, or find it compiled, and tie it to its memory."""
+
+    @abstractmethod
+    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """A function that runs the launches in order, as often as it is called."""
+
+
+class HostBackend(Backend):
+    on_host = True
+    _CACHE_LINE = 64
+
+    def zeros(self, count: int, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        element = self.dtype if dtype is None else np.dtype(dtype)
+        memory = np.zeros(count * element.itemsize + self._CACHE_LINE, np.uint8)
+        skipped = -memory.ctypes.data % self._CACHE_LINE
+        return memory[skipped : skipped + count * element.itemsize].view(element)
+
+    def upload(self, target: Array, values: ArrayLike) -> None:
+        target[:] = np.asarray(values).reshape(-1)
+
+    def download(self, source: Array) -> NDArray[Any]:
+        return np.array(source)
+
+    def copy(self, target: Array, source: Array) -> None:
+        target[:] = source
+
+    def synchronize(self) -> None:
+        """Work on the host has finished when its call returns."""

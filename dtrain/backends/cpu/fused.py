@@ -1,0 +1,161 @@
+"""Machine code for a fused kernel: a nest of loops over the rows and the shape, the innermost on SIMD vectors."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dtrain.backends.cpu.assembler import Symbol, Variable
+from dtrain.backends.cpu.kernel_function import Generated, KernelFunction
+from dtrain.backends.cpu.vector_math import VectorMath
+from dtrain.program.kernels import Access, Fused, Store
+from dtrain.program.scalars import REDUCTIONS, SCALARS
+
+Bounds = tuple[Symbol | int, Symbol | int]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """An access while only the innermost loop is left. `present` is false in a row whose index is negative."""
+
+    start: Symbol
+    stride: int
+    present: Symbol | None
+
+
+def generate_fused(kernel: Fused, dtype: np.dtype[Any]) -> Generated:
+    return _Generator(kernel, dtype).generate()
+
+
+class _Generator:
+    """Loop 0 runs over the rows, and loop d + 1 over dimension d."""
+
+    def __init__(self, kernel: Fused, dtype: np.dtype[Any]) -> None:
+        self._kernel = kernel
+        self._function = function = KernelFunction(dtype)
+        self._math = VectorMath(function, function.element)
+        self._accesses = accesses = [*kernel.loads, *(store.access for store in kernel.stores)]
+        numbers = {number for access in accesses for number in (access.operand, access.index) if number is not None}
+        self._operands = {number: function.operand(number) for number in sorted(numbers)}
+        # An index is looked up once for a row, so the rows cannot be the innermost loop.
+        padded = not kernel.shape and any(access.index is not None for access in accesses)
+        self._shape = (1,) if padded else kernel.shape
+        self._strides = {access: (access.row_stride, *((0,) if padded else access.strides)) for access in accesses}
+        innermost = {strides[-1] for strides in self._strides.values()}
+        self._lanes = function.lanes if innermost in ({1}, {0, 1}) else 1
+
+    def generate(self) -> Generated:
+        function = self._function
+        bounds: list[Bounds] = [(0, function.rows), *((0, length) for length in self._shape)]
+        shared = self._loop_to_share()
+        if shared is not None:
+            # Whole cache lines keep two threads from writing to the same one.
+            bounds[shared] = function.share(bounds[shared][1], 16 if shared == len(self._shape) else 1)
+        for store in self._kernel.stores:
+            if self._accumulates_in_memory(store) and store.access.index is None:
+                self._initialize(store, bounds)
+        with self._loops(bounds[:-1]) as places:
+            self._innermost({access: self._run(access, places) for access in self._accesses}, bounds[-1])
+        work = math.prod(self._shape) * (len(self._accesses) + len(self._kernel.operations) / 2) / self._lanes
+        return Generated(function, 0 if shared is None else work)
+
+    def _loop_to_share(self) -> int | None:
+        """The outermost loop in which no two rounds write to the same element."""
+        for loop in range(len(self._shape) + 1):
+            if all(
+                self._strides[store.access][loop] and (loop or store.access.index is None or store.reduction is None)
+                for store in self._kernel.stores
+            ):
+                return loop
+        return None
+
+    def _accumulates_in_memory(self, store: Store) -> bool:
+        """Otherwise a reduction is over the innermost loop alone, and is finished in a register."""
+        outer = self._strides[store.access][:-1]
+        return store.reduction is not None and (0 in outer or store.access.index is not None)
+
+    @contextmanager
+    def _loops(self, bounds: list[Bounds]) -> Iterator[list[Symbol]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(self._function.loop(*limits)) for limits in bounds]
+
+    def _initialize(self, store: Store, bounds: list[Bounds]) -> None:
+        assert store.reduction is not None
+        strides = self._strides[store.access]
+        with self._loops([limits if stride else (0, 1) for limits, stride in zip(bounds, strides, strict=True)]) as at:
+            identity = self._math.real(REDUCTIONS[store.reduction])
+            self._function.store(self._run(store.access, at).start, 0, identity)
+
+    def _run(self, access: Access, places: list[Symbol]) -> _Run:
+        function, strides = self._function, self._strides[access]
+        row, present = function.first + (places[0] if places else 0), None
+        if access.index is not None:
+            index = function.load(self._operands[access.index], row * access.index_stride, function.element)
+            present = index >= 0.0
+            row = function.select(present, index, 0.0).converted("i64")
+        offset = sum((place * stride for place, stride in zip(places[1:], strides[1:], strict=False)), row * strides[0])
+        return _Run(function.address(self._operands[access.operand], offset, function.element), strides[-1], present)
+
+    def _innermost(self, runs: dict[Access, _Run], bounds: Bounds) -> None:
+        function, lanes = self._function, self._lanes
+        # What stays the same along this loop is loaded before it, since LLVM cannot know that no store reaches it.
+        steady = {access: self._load(runs[access], 0, 1, None) for access in self._kernel.loads if not runs[access].stride}
+        partial = {
+            store: Variable(function.constant(REDUCTIONS[store.reduction], function.element, lanes))
+            for store in self._kernel.stores
+            if store.reduction is not None and not runs[store.access].stride
+        }
+        begin, end = bounds
+        remainder = (end - begin) % lanes
+        with function.loop(begin, end - remainder, lanes) as place:
+            self._body(runs, steady, partial, place, None)
+        if isinstance(remainder, Symbol) and lanes > 1:
+            with function.when(remainder > 0):
+                self._body(runs, steady, partial, end - remainder, function.first_lanes(remainder, lanes))
+        elif isinstance(remainder, int) and remainder:
+            self._body(runs, steady, partial, end - remainder, function.first_lanes(remainder, lanes))
+        for store, variable in partial.items():
+            assert store.reduction is not None
+            self._store(store, runs[store.access], 0, function.across_lanes(variable.value, store.reduction), None)
+
+    def _body(
+        self,
+        runs: dict[Access, _Run],
+        steady: dict[Access, Symbol],
+        partial: dict[Store, Variable],
+        place: Symbol | int,
+        mask: Symbol | None,
+    ) -> None:
+        function = self._function
+        registers = [steady.get(access) or self._load(runs[access], place, self._lanes, mask) for access in self._kernel.loads]
+        for operation in self._kernel.operations:
+            if operation.name == "constant":
+                registers.append(self._math.real(operation.number))
+            else:
+                registers.append(SCALARS[operation.name].formula(self._math, *(registers[r] for r in operation.arguments)))
+        for store in self._kernel.stores:
+            value, run = registers[store.register], runs[store.access]
+            value = function.stretched(value, self._lanes)
+            if store.reduction is not None and store in partial:
+                if mask is not None:
+                    value = function.select(mask, value, REDUCTIONS[store.reduction])
+                partial[store].value = function.combined(store.reduction, partial[store].value, value)
+            else:
+                self._store(store, run, place, value, mask)
+
+    def _load(self, run: _Run, place: Symbol | int, lanes: int, mask: Symbol | None) -> Symbol:
+        value = self._function.load(run.start, place * run.stride, self._function.element, lanes, mask)
+        return value if run.present is None else self._function.select(run.present, value, 0.0)
+
+    def _store(self, store: Store, run: _Run, place: Symbol | int, value: Symbol, mask: Symbol | None) -> None:
+        function = self._function
+        with ExitStack() as stack:
+            if run.present is not None:
+                stack.enter_context(function.when(run.present))
+            if store.reduction is not None and self._accumulates_in_memory(store):
+                before = function.load(run.start, place * run.stride, function.element, value.type.lanes, mask)
+                value = function.combined(store.reduction, before, value)
+            function.store(run.start, place * run.stride, value, mask)

@@ -1,0 +1,26 @@
+"""The reference backend: every primitive by itself, in plain NumPy. Tests hold the fast backends against it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from dtrain.backends.backend import Array, HostBackend, Launch
+from dtrain.backends.reference.kernels import KERNELS
+from dtrain.program.kernels import Kernel
+
+
+class ReferenceBackend(HostBackend):
+    optimized = False
+
+    def bind(self, kernel: Kernel, operands: Sequence[Array]) -> Callable[[int, int], None]:
+        return partial(KERNELS[type(kernel)], kernel, operands)
+
+    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        def run() -> None:
+            # A formula computes both sides of a choice, and the side not taken may overflow or divide by zero.
+            with np.errstate(all="ignore"):
+                for bound, first, rows in launches:
+                    bound(first, rows)
+
+        return run

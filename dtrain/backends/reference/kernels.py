@@ -1,0 +1,97 @@
+"""What each kind of kernel means, in NumPy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.program.kernels import Access, Fused, Product, Store
+from dtrain.program.scalars import REDUCTIONS, SCALARS
+from dtrain.program.value import Dimensions
+
+Operands = Sequence[NDArray[Any]]
+
+
+class NumpyMath:
+    abs, cos, exp, floor, log, sin, sqrt, tanh = np.abs, np.cos, np.exp, np.floor, np.log, np.sin, np.sqrt, np.tanh
+    equal = np.equal
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+
+    def where(self, condition: Any, a: Any, b: Any) -> NDArray[Any]:
+        return np.where(condition, self.to_real(a), self.to_real(b))
+
+    def to_bits(self, x: Any) -> NDArray[np.uint32]:
+        return np.asarray(x).astype(np.int32).view(np.uint32)
+
+    def to_real(self, bits: Any) -> NDArray[Any]:
+        return np.asarray(bits, self._dtype)
+
+
+def strided(array: NDArray[Any], offset: int, shape: Dimensions, strides: Dimensions) -> NDArray[Any]:
+    """A view by strides in elements. NumPy refuses one that reaches outside the array."""
+    size = array.itemsize
+    return np.ndarray(shape, array.dtype, array, offset * size if all(shape) else 0, [s * size for s in strides])
+
+
+def run_product(kernel: Product, operands: Operands, first: int, rows: int) -> None:
+    m, k, n = kernel.extents(rows)
+    strides = kernel.left_strides, kernel.right_strides, (kernel.result_stride, 1)
+    left, right, result = map(
+        strided, operands, (first * stride for stride in kernel.row_strides), ((m, k), (k, n), (m, n)), strides
+    )
+    np.matmul(left, right, out=result)
+
+
+def run_fused(kernel: Fused, operands: Operands, first: int, rows: int) -> None:
+    math = NumpyMath(operands[0].dtype)
+    shape = (rows, *kernel.shape)
+    registers = [_load(access, operands, first, shape) for access in kernel.loads]
+    for operation in kernel.operations:
+        if operation.name == "constant":
+            registers.append(math.to_real(operation.number))
+        else:
+            registers.append(SCALARS[operation.name].formula(math, *(registers[r] for r in operation.arguments)))
+    for store in kernel.stores:
+        _store(store, np.broadcast_to(registers[store.register], shape), operands, first)
+
+
+def _addresses(access: Access, operands: Operands, first: int, shape: Dimensions) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For an indexed access: which rows take part, and the address of each of their elements."""
+    assert access.index is not None
+    index = strided(operands[access.index], first * access.index_stride, shape[:1], (access.index_stride,))
+    within = sum(place * stride for place, stride in zip(np.indices(shape[1:]), access.strides, strict=True))
+    return index >= 0, np.add.outer(index[index >= 0].astype(np.int64) * access.row_stride, within)
+
+
+def _direct(access: Access, operands: Operands, first: int, shape: Dimensions) -> NDArray[Any]:
+    return strided(operands[access.operand], first * access.row_stride, shape, (access.row_stride, *access.strides))
+
+
+def _load(access: Access, operands: Operands, first: int, shape: Dimensions) -> NDArray[Any]:
+    if access.index is None:
+        return _direct(access, operands, first, shape)
+    present, addresses = _addresses(access, operands, first, shape)
+    values = np.zeros(shape, operands[access.operand].dtype)
+    values[present] = operands[access.operand][addresses]
+    return values
+
+
+def _store(store: Store, values: NDArray[Any], operands: Operands, first: int) -> None:
+    access = store.access
+    if access.index is not None:
+        present, addresses = _addresses(access, operands, first, values.shape)
+        if store.reduction is None:
+            operands[access.operand][addresses] = values[present]
+        else:
+            getattr(np, store.reduction).at(operands[access.operand], addresses, values[present])
+        return
+    if store.reduction is not None:
+        reduced = tuple(place for place, stride in enumerate((access.row_stride, *access.strides)) if stride == 0)
+        values = getattr(np, store.reduction).reduce(values, reduced, keepdims=True, initial=REDUCTIONS[store.reduction])
+    _direct(access, operands, first, values.shape)[...] = values
+
+
+KERNELS: dict[type, Callable[[Any, Operands, int, int], None]] = {Fused: run_fused, Product: run_product}

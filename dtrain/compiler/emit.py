@@ -1,0 +1,117 @@
+"""From groups of primitives to kernels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dtrain.compiler.fuse import COMBINING, ELEMENTWISE, Group, LoopGroups, domain, streamed
+from dtrain.compiler.placement import Placement
+from dtrain.compiler.view import View, dense_strides
+from dtrain.program.kernels import Access, Fused, Operation, Product, Store
+from dtrain.program.program import Buffer, Call, Loop
+from dtrain.program.scalars import REDUCTIONS
+from dtrain.program.value import Dimensions, Primitive, Value
+
+
+def emit(scheduled: Sequence[Group | LoopGroups], placement: Placement) -> list[Call | Loop]:
+    instructions: list[Call | Loop] = []
+    for item in scheduled:
+        if isinstance(item, Group):
+            instructions += _calls(item, placement.views)
+        else:
+            calls = [call for group in item.groups for call in _calls(group, placement.views)]
+            assert calls[0].axis is not None and all(call.axis is calls[0].axis for call in calls)
+            instructions.append(Loop(calls, calls[0].axis, item.direction))
+    return instructions
+
+
+def _calls(group: Group, views: dict[Value, View]) -> list[Call]:
+    last = group.values[-1]
+    if last.primitive not in ELEMENTWISE | COMBINING:
+        return [_product(last, views)]
+    scatters = [value for value in group.stored if value.primitive is Primitive.SCATTER and value.detail]
+    return [*(_fill(views[value], REDUCTIONS[value.detail]) for value in scatters), _FusedCall(group, views).call()]
+
+
+def _product(value: Value, views: dict[Value, View]) -> Call:
+    a, b = value.inputs
+    operands = [views[a], views[b], views[value]]
+    left, right, result = (view.matrix_strides() for view in operands)
+    assert left and right and result
+    height, width, n = a.size // a.shape[-1], a.shape[-1], value.shape[-1]
+    if value.primitive is Primitive.PRODUCT:
+        kernel = Product(height, width, n, "m" if a.axis else None, left, right, result[0])
+    else:
+        kernel = Product(width, height, n, "k" if a.axis else None, left[::-1], right, result[0])
+    return Call(kernel, a.axis, [(view.buffer, view.offset) for view in operands])
+
+
+def _fill(view: View, number: float) -> Call:
+    store = Store(Access(0, view.row_stride, view.strides), 0)
+    kernel = Fused(view.shape, (), (Operation("constant", number=number),), (store,))
+    return Call(_collapsed(kernel), view.buffer.axis, [(view.buffer, view.offset)])
+
+
+class _FusedCall:
+    def __init__(self, group: Group, views: dict[Value, View]) -> None:
+        self._group, self._views = group, views
+        self._axis, self._shape = domain(group.values[-1])
+        self._operands: dict[tuple[Buffer, int], int] = {}
+
+    def call(self) -> Call:
+        values = self._group.values
+        maps = [value for value in values if value.primitive is Primitive.MAP]
+        sources = list(dict.fromkeys(source for value in values for source in streamed(value)))
+        constants = [value for value in sources if value.primitive is Primitive.CONSTANT]
+        loads = {value: self._direct(value) for value in sources if value not in values and value not in constants}
+        for value in values:
+            if value.primitive in (Primitive.GATHER, Primitive.SHIFT):
+                loads[value] = self._indexed(value.inputs[0], value.inputs[1], value)
+        registers = {value: number for number, value in enumerate([*loads, *constants, *maps])}
+        operations = [Operation("constant", number=value.detail) for value in constants]
+        operations += [Operation(value.detail, tuple(registers[x] for x in value.inputs)) for value in maps]
+        stores = [self._store(value, registers) for value in self._group.stored]
+        kernel = Fused(self._shape, tuple(loads.values()), tuple(operations), tuple(stores))
+        return Call(_collapsed(kernel), self._axis, list(self._operands))
+
+    def _store(self, value: Value, registers: dict[Value, int]) -> Store:
+        if value.primitive is Primitive.SCATTER:
+            items, index = value.inputs
+            return Store(self._indexed(value, index, items), registers[items], value.detail)
+        if value.primitive is Primitive.REDUCE:
+            return Store(self._direct(value), registers[value.inputs[0]], value.detail)
+        return Store(self._direct(value), registers[value])
+
+    def _operand(self, view: View) -> int:
+        return self._operands.setdefault((view.buffer, view.offset), len(self._operands))
+
+    def _direct(self, value: Value) -> Access:
+        view = self._views[value]
+        return Access(self._operand(view), view.row_stride, view.strides_over(self._shape))
+
+    def _indexed(self, table: Value, index: Value, item: Value) -> Access:
+        view, numbers = self._views[table], self._views[index]
+        if view.is_contiguous:
+            item_stride, view = item.size, replace(view, shape=item.shape, strides=dense_strides(item.shape))
+        else:
+            item_stride = view.row_stride
+        strides = view.strides_over(self._shape)
+        return Access(self._operand(view), item_stride, strides, self._operand(numbers), numbers.row_stride)
+
+
+def _collapsed(kernel: Fused) -> Fused:
+    """The same kernel with as few and as long dimensions as its strides allow."""
+    accesses = [*kernel.loads, *(store.access for store in kernel.stores)]
+    kept: list[tuple[int, Dimensions]] = []
+    for place, length in enumerate(kernel.shape):
+        strides = tuple(access.strides[place] for access in accesses)
+        if length == 1:
+            continue
+        if kept and kept[-1][1] == tuple(stride * length for stride in strides):
+            length *= kept.pop()[0]
+        kept.append((length, strides))
+    accesses = [
+        replace(access, strides=tuple(strides[number] for _, strides in kept)) for number, access in enumerate(accesses)
+    ]
+    loads, targets = accesses[: len(kernel.loads)], accesses[len(kernel.loads) :]
+    stores = (replace(store, access=access) for store, access in zip(kernel.stores, targets, strict=True))
+    return Fused(tuple(length for length, _ in kept), tuple(loads), kernel.operations, tuple(stores))

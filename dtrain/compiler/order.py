@@ -1,0 +1,28 @@
+"""Orders in which to visit a graph of primitives that may hold loops."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from dtrain.program.graphs import cycles, inputs_first
+from dtrain.program.value import Primitive, Value
+
+
+def _inputs(value: Value) -> Sequence[Value]:
+    return value.inputs
+
+
+def step_order(roots: Iterable[Value], inputs: Callable[[Value], Sequence[Value]] = _inputs) -> list[Value]:
+    """All that the roots depend on, each after what it needs from the same time step."""
+
+    def at_same_step(value: Value) -> Sequence[Value]:
+        return inputs(value)[1:] if value.primitive is Primitive.SHIFT else inputs(value)
+
+    return inputs_first(inputs_first(roots, inputs), at_same_step)
+
+
+def loop_directions(roots: Iterable[Value]) -> dict[Value, tuple[int, int]]:
+    """For each value in a loop, that loop's number and direction."""
+    loops = {}
+    for number, members in enumerate(cycles(roots, _inputs)):
+        direction = next(value.detail for value in members if value.primitive is Primitive.SHIFT)
+        loops.update(dict.fromkeys(members, (number, direction)))
+    return loops

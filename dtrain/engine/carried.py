@@ -1,0 +1,74 @@
+"""Recurrent state that outlives a minibatch, filed by the lanes' numbers over all ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.backends import Backend
+from dtrain.engine.executable import Executable
+from dtrain.network.lowering import Batch, Lowering
+from dtrain.program.layout import Integers
+from dtrain.program.value import Axis
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class CarriedState:
+    """A lane's stamp is the stream position of the last sample that this rank ran in it.
+
+    When the states of several ranks are merged, the highest stamp shows who ran each lane last.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._stamps: dict[str, Integers] = {}
+        self._pending: dict[str, NDArray[Any]] = {}
+        self._lowering = Lowering(training=False)
+        self._executable: Executable | None = None
+
+    def attach(self, lowering: Lowering, executable: Executable) -> None:
+        """Move the state into another executable, where `before_run` will put it."""
+        self._pending = self._values()
+        self._lowering, self._executable = lowering, executable
+
+    def rows(self, axis: Axis, batch: Batch) -> int:
+        node, carry = next(item for item in self._lowering.carried.items() if item[1].state.axis is axis)
+        layout = batch.layout(carry.sequences)
+        return max(len(self._stamps.get(node.name, ())), layout.first_lane + layout.lanes) * carry.rows_per_lane
+
+    def before_run(self, batch: Batch) -> None:
+        assert self._executable is not None
+        for node, carry in self._lowering.carried.items():
+            if (values := self._pending.pop(node.name, None)) is not None:
+                self._backend.upload(self._executable.array(carry.state)[: values.size], values)
+            layout, stamps = batch.layout(carry.sequences), self._stamps.get(node.name, np.empty(0, np.int64))
+            stamps = np.append(stamps, np.full(max(0, layout.first_lane + layout.lanes - len(stamps)), -1))
+            lane, begin, end, position = layout.sequences.T
+            stamps[layout.first_lane + lane] = position + np.minimum(end, layout.steps) - begin - 1
+            self._stamps[node.name] = stamps
+
+    def save(self) -> dict[str, NDArray[Any]]:
+        values = {f"{name}/values": values for name, values in self._values().items()}
+        return values | {f"{name}/stamps": stamps.copy() for name, stamps in self._stamps.items()}
+
+    def restore(self, states: Sequence[Arrays]) -> None:
+        self._stamps, self._pending = {}, {}
+        for name in {key.removesuffix("/stamps") for state in states for key in state if key.endswith("/stamps")}:
+            held = [(state[f"{name}/stamps"], state[f"{name}/values"]) for state in states if f"{name}/stamps" in state]
+            stamps, values = (array.copy() for array in max(held, key=lambda pair: len(pair[0])))
+            for other_stamps, other_values in held:
+                later = np.flatnonzero(other_stamps > stamps[: len(other_stamps)])
+                stamps[later], values[later] = other_stamps[later], other_values[later]
+            self._stamps[name], self._pending[name] = stamps, values
+
+    def _values(self) -> dict[str, NDArray[Any]]:
+        """Each delay's state as an array with a row for each lane."""
+        values = dict(self._pending)
+        for node, carry in self._lowering.carried.items():
+            if self._executable is not None and node.name in self._stamps and node.name not in values:
+                shape = len(self._stamps[node.name]), carry.rows_per_lane * node.size
+                array = self._executable.array(carry.state)[: shape[0] * shape[1]]
+                values[node.name] = self._backend.download(array).reshape(shape)
+        return values

@@ -1,0 +1,94 @@
+"""A Program with its memory, on a backend."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dtrain.backends.backend import Array, Backend, Launch
+from dtrain.program.program import Buffer, Call, Loop, Program, aligned
+from dtrain.program.value import Axis, Value
+
+# The steps and the lanes of an axis. One whose rows are not samples has a single step.
+Extent = tuple[int, int]
+Stages = list[Callable[[], None]]
+_MOST_RECORDINGS = 64
+
+
+class Executable:
+    """Externals are the caller's `arrays`, or else memory of its own that keeps its contents as it grows."""
+
+    def __init__(self, program: Program, backend: Backend, arrays: Mapping[Value, Array]) -> None:
+        self._program, self._backend = program, backend
+        self._memory = {buffer: arrays[value] for value, buffer in program.externals.items() if value in arrays}
+        buffers = dict.fromkeys(buffer for call in program.calls for buffer, _ in call.operands)
+        self._own = [buffer for buffer in buffers if buffer not in self._memory]
+        axes = [call.axis for call in program.calls] + [buffer.axis for buffer in self._own]
+        self.axes: list[Axis] = [axis for axis in dict.fromkeys(axes) if axis is not None]
+        self._capacities = dict.fromkeys(self.axes, -1)
+        self._bound: dict[Call, Any] = {}
+        self._recordings: dict[tuple[Extent, ...], Stages] = {}
+        self._allocate(None, 1)
+
+    def array(self, external: Value) -> Array:
+        """Good until `stages` is asked for more rows than ever before."""
+        return self._memory[self._program.externals[external]]
+
+    def stages(self, extents: tuple[Extent, ...]) -> Stages:
+        """The functions that run the program's stages, given an extent for each of `axes`."""
+        if extents not in self._recordings:
+            by_axis = dict(zip(self.axes, extents, strict=True))
+            self._reserve(by_axis)
+            if len(self._recordings) == _MOST_RECORDINGS:
+                del self._recordings[next(iter(self._recordings))]
+            launches = (self._launches(stage, by_axis) for stage in self._program.stages)
+            self._recordings[extents] = [self._backend.record(stage) for stage in launches]
+        return self._recordings[extents]
+
+    def _reserve(self, extents: Mapping[Axis, Extent]) -> None:
+        for axis, (steps, lanes) in extents.items():
+            if steps * lanes > self._capacities[axis]:
+                self._bound.clear()
+                self._recordings.clear()
+                # Some room to spare keeps ever longer sequences from costing an allocation each.
+                self._capacities[axis] = aligned(max(1, steps * lanes, self._capacities[axis] * 5 // 4))
+                self._allocate(axis, self._capacities[axis])
+
+    def _allocate(self, axis: Axis | None, rows: int) -> None:
+        backend, places = self._backend, self._program.places
+        buffers = [buffer for buffer in self._own if buffer.axis is axis]
+        for buffer in buffers:
+            if buffer in places:
+                self._memory.pop(buffer, None)  # frees the old arena first
+        arena = backend.zeros(self._program.arenas.get(axis, 0) * rows)
+        for buffer in buffers:
+            if buffer in places:
+                self._memory[buffer] = arena[places[buffer] * rows :][: buffer.width * rows]
+            else:
+                self._memory[buffer] = self._grown(buffer, rows)
+
+    def _grown(self, buffer: Buffer, rows: int) -> Array:
+        memory = self._backend.zeros(buffer.width * rows)
+        if buffer.is_counter:
+            self._backend.upload(memory, np.arange(memory.size))
+        elif buffer in self._memory:
+            self._backend.copy(memory[: self._memory[buffer].size], self._memory[buffer])
+        return memory
+
+    def _launches(self, stage: Sequence[Call | Loop], extents: Mapping[Axis, Extent]) -> list[Launch]:
+        launches = []
+        for instruction in stage:
+            steps, lanes = (1, 1) if instruction.axis is None else extents[instruction.axis]
+            if isinstance(instruction, Loop):
+                body = [self._bind(call) for call in instruction.calls]
+                for step in range(steps)[:: instruction.direction]:
+                    launches += [Launch(bound, step * lanes, lanes) for bound in body]
+            else:
+                launches.append(Launch(self._bind(instruction), 0, steps * lanes))
+        return launches
+
+    def _bind(self, call: Call) -> Any:
+        if call not in self._bound:
+            operands = [self._memory[buffer][offset:] for buffer, offset in call.operands]
+            self._bound[call] = self._backend.bind(call.kernel, operands)
+        return self._bound[call]

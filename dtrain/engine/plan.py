@@ -1,0 +1,79 @@
+"""The program of one step: what is asked of a network, lowered, differentiated and compiled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dtrain.backends import Array
+from dtrain.compiler import compile_program
+from dtrain.compiler.differentiate import differentiate
+from dtrain.compiler.lower import lower, weigh_constant_terms
+from dtrain.compiler.merge import merge_products
+from dtrain.network import Node
+from dtrain.network.lowering import Lowering
+from dtrain.program import primitives as p
+from dtrain.program.value import Value
+
+
+@dataclass(frozen=True)
+class Request:
+    """`gradients` names the nodes whose gradient is wanted, each with the array to put it in, if there is one."""
+
+    reported: Sequence[Node]
+    outputs: Sequence[Node]
+    criterion: Node | None = None
+    gradients: Mapping[Node, Array | None] = field(default_factory=dict)
+    buckets: Sequence[Sequence[Node]] = ()
+    training: bool = False
+    dropout_rate: float = 0.0
+
+    @property
+    def summed(self) -> list[Node]:
+        return [*self.reported, *([] if self.criterion is None else [self.criterion])]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.summed, *self.outputs]
+
+
+class Plan:
+    """A compiled request, with the externals through which its results leave."""
+
+    def __init__(self, request: Request, forms: dict[Node, type], optimize: bool) -> None:
+        for node in request.summed:
+            if node.size != 1:
+                raise node.error(f"a criterion or an evaluation node has one element, but this is {node.describe()}")
+        self.lowering = lowering = Lowering(request.training, request.dropout_rate, forms)
+        self.constants_weight = p.external("weight of constant terms", ())
+        self._assignments = lowering.assignments
+        lower([*request.roots, *request.gradients], lowering)
+        if optimize:
+            merge_products([lowering.values[node] for node in request.roots])
+
+        sums = {
+            node: weigh_constant_terms(lowering.total(lowering.values[node]), self.constants_weight)
+            for node in request.summed
+        }
+        self.totals = [self._accumulate(node, sums[node]) for node in request.reported]
+        self.outputs = {node: self._result(node, lowering.values[node]) for node in request.outputs}
+        self.gradients: dict[Node, Value] = {}
+        if request.criterion is not None:
+            gradients = differentiate(sums[request.criterion], [lowering.values[node] for node in request.gradients])
+            self.gradients = {node: self._result(node, g) for node, g in zip(request.gradients, gradients, strict=True)}
+        milestones = [[self.gradients[node] for node in bucket] for bucket in request.buckets]
+        self.program = compile_program(self._assignments, optimize=optimize, milestones=milestones)
+
+    def _result(self, node: Node, value: Value) -> Value:
+        result = p.external(node.name, value.shape, value.axis)
+        self._assignments[result] = value
+        return result
+
+    def _accumulate(self, node: Node, term: Value) -> tuple[Value, Value]:
+        """A running sum, and what rounding took from it. Together they have twice the precision."""
+        total, lost = p.external(node.name, ()), p.external(node.name, ())
+        new_total = total + term
+        taken = new_total - total
+        error = (total - (new_total - taken)) + (term - taken)
+        self._assignments[total] = new_total
+        # An infinite sum has no rounding error, and computing one gives a NaN.
+        self._assignments[lost] = p.where(p.apply("equal", error, error), lost + error, lost)
+        return total, lost

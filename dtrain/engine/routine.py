@@ -1,0 +1,30 @@
+"""Arithmetic on a backend's arrays that is no part of a network, such as an update rule."""
+
+from collections.abc import Mapping
+
+from dtrain.backends import Array, Backend
+from dtrain.compiler import compile_program
+from dtrain.engine.executable import Executable
+from dtrain.program.value import Axis, Value
+
+
+class BoundRoutine:
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+
+    def run(self, rows: Mapping[Axis, int] | None = None) -> None:
+        """Carry out the assignments, on this many rows of each axis."""
+        (stage,) = self._executable.stages(tuple([(1, (rows or {})[axis]) for axis in self._executable.axes]))
+        stage()
+
+
+class Routine:
+    """Assignments to externals, compiled once. All right-hand sides see the values from before the run."""
+
+    def __init__(self, backend: Backend, assignments: Mapping[Value, Value]) -> None:
+        self._backend = backend
+        self._program = compile_program(assignments, optimize=backend.optimized)
+
+    def bind(self, arrays: Mapping[Value, Array]) -> BoundRoutine:
+        assert self._program.externals.keys() <= arrays.keys(), "every external needs an array"
+        return BoundRoutine(Executable(self._program, self._backend, arrays))

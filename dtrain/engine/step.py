@@ -1,0 +1,179 @@
+"""One compiled pass of a network over a minibatch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.backends import Array, Backend
+from dtrain.compiler.lower import computed_for
+from dtrain.engine.batch import StepBatch
+from dtrain.engine.carried import Arrays, CarriedState
+from dtrain.engine.executable import Executable, Extent, Stages
+from dtrain.engine.plan import Plan, Request
+from dtrain.errors import DtrainError
+from dtrain.network import Node, definition_of
+from dtrain.network.nodes.leaves import INPUTS
+from dtrain.program.layout import Layout
+from dtrain.program.minibatch import Categories, Minibatch, SparseRows, to_dense
+from dtrain.program.primitives import INDEX_LIMIT
+from dtrain.program.value import Value
+
+
+class Step:
+    """It is compiled when the first minibatch shows which inputs arrive as indices, and replayed from then on."""
+
+    def __init__(
+        self, request: Request, backend: Backend, stored: Callable[[Node], Array], buckets: Sequence[slice] = ()
+    ) -> None:
+        self._request, self._backend, self._stored, self._buckets = request, backend, stored, buckets
+        nodes = computed_for([*request.roots, *request.gradients])
+        self.inputs = [node for node in nodes if node.operation in INPUTS]
+        self._sparse_sources = _sparse_sources(nodes, request)
+        self.sparse_parameters = list(self._sparse_sources)
+        # The weight of constant terms, then two numbers for each running sum.
+        self._scalars = backend.zeros(1 + 2 * len(request.reported))
+        self._counts_constants: bool | None = None
+        self._earlier_sums = np.zeros(len(request.reported))
+        self._counts = [0] * len(request.reported)
+        self._carried = CarriedState(backend)
+        self._helpers: dict[Node, Step] = {}
+        self._forms: list[type] | None = None
+        self._extents: tuple[Extent, ...] | None = None
+
+    def run(
+        self, minibatch: Minibatch, *, count_constants: bool = True, ready: Callable[[slice], None] | None = None
+    ) -> None:
+        """Of the shares of one minibatch, exactly one must count the terms that need no data."""
+        forms = [type(minibatch.streams[node.name]) for node in self.inputs]
+        if forms != self._forms:
+            self._compile(forms)
+        lowering, upload = self._plan.lowering, self._backend.upload
+        batch = self._batch = StepBatch(minibatch, lowering, self._input_axes, self._carried, self._evaluate)
+        extents = tuple([batch.extent(axis) for axis in self._axes])
+        if extents != self._extents:
+            self._resize(extents)
+        for target, source in self._feeds:
+            upload(target, source(batch))
+        if count_constants != self._counts_constants:
+            upload(self._scalars[:1], float(count_constants))
+            self._counts_constants = count_constants
+        if lowering.carried:
+            self._carried.before_run(batch)
+
+        for stage, bucket in zip(self._stages, self._buckets, strict=False):
+            stage()
+            if ready is not None:
+                ready(bucket)
+        self._stages[-1]()
+
+        for number, axis in enumerate(self._counted_axes):
+            self._counts[number] += minibatch.total_samples * count_constants if axis is None else batch.layout(axis).samples
+        for action in lowering.afterwards:
+            action(batch)
+
+    def totals(self) -> NDArray[np.float64]:
+        """For each reported node, its sum and its count of samples over the runs so far."""
+        parts = self._backend.download(self._scalars[1:]).astype(np.float64)
+        return np.column_stack([self._earlier_sums + parts[::2] + parts[1::2], self._counts])
+
+    def set_totals(self, totals: NDArray[np.float64] | None) -> None:
+        totals = np.zeros((len(self._counts), 2)) if totals is None else totals
+        self._earlier_sums, self._counts = totals[:, 0].copy(), [int(count) for count in totals[:, 1]]
+        self._backend.upload(self._scalars[1:], 0.0)
+
+    def output(self, node: Node) -> NDArray[Any]:
+        """The last run's value, with the node's axes reversed, after one for the rows if it has samples."""
+        return self._download(node, self._plan.outputs[node])
+
+    def gradient(self, node: Node) -> NDArray[Any]:
+        return self._download(node, self._plan.gradients[node])
+
+    def layout(self, node: Node) -> Layout | None:
+        return None if node.sequence_axis is None else self._batch.layout(self._plan.lowering.axis(node))
+
+    def touched_rows(self, parameter: Node) -> NDArray[np.int64]:
+        """The columns of a sparse parameter that the last minibatch used, in order."""
+        used = []
+        for source in self._sparse_sources[parameter]:
+            data = self._batch.stream(source)
+            if isinstance(data, Categories):
+                used.append(data.indices[data.indices >= 0])
+            else:
+                used.append(data.columns if isinstance(data, SparseRows) else to_dense(data, source.size).nonzero()[1])
+        return np.unique(np.concatenate(used).astype(np.int64) % parameter.matrix_shape[1])
+
+    def carried(self) -> dict[str, NDArray[Any]]:
+        return self._carried.save()
+
+    def restore_carried(self, states: Sequence[Arrays]) -> None:
+        """Go on from what `carried` gave on any number of ranks."""
+        self._carried.restore(states)
+
+    def _compile(self, forms: list[type]) -> None:
+        request = self._request
+        plan = self._plan = Plan(request, dict(zip(self.inputs, forms, strict=True)), self._backend.optimized)
+        lowering = plan.lowering
+        arrays = {value: self._stored(node) for node, value in lowering.stored.items()}
+        arrays |= {plan.gradients[node]: array for node, array in request.gradients.items() if array is not None}
+        scalars = [plan.constants_weight, *(part for total in plan.totals for part in total)]
+        arrays |= {value: self._scalars[place : place + 1] for place, value in enumerate(scalars)}
+        self._executable = Executable(plan.program, self._backend, arrays)
+        self._axes = self._executable.axes
+        self._input_axes = [(node, lowering.axis(node)) for node in self.inputs]
+        counted = (_counted_node(node, self.inputs) for node in request.reported)
+        self._counted_axes = [None if node is None else lowering.axis(node) for node in counted]
+        self._carried.attach(lowering, self._executable)
+        self._forms, self._extents = forms, None
+
+    def _resize(self, extents: tuple[Extent, ...]) -> None:
+        rows = {axis: steps * lanes for axis, (steps, lanes) in zip(self._axes, extents, strict=True)}
+        for axis, count in rows.items():
+            if count > INDEX_LIMIT and axis not in self._plan.lowering.row_counts:
+                raise DtrainError(f"a minibatch of {count} samples is over the limit of {INDEX_LIMIT}; lower minibatchSize")
+        self._stages: Stages = self._executable.stages(extents)
+        self._feeds = [
+            (self._executable.array(value)[: value.size * (1 if value.axis is None else rows[value.axis])], source)
+            for value, source in self._plan.lowering.feeds.items()
+            if value in self._plan.program.externals
+        ]
+        self._extents = extents
+
+    def _evaluate(self, node: Node, minibatch: Minibatch) -> NDArray[Any]:
+        if node not in self._helpers:
+            self._helpers[node] = Step(Request((), (node,)), self._backend, self._stored)
+        self._helpers[node].run(minibatch)
+        return self._helpers[node].output(node)
+
+    def _download(self, node: Node, value: Value) -> NDArray[Any]:
+        layout = self.layout(node)
+        rows = () if layout is None else (layout.rows,)
+        flat = self._executable.array(value)[: node.size * (rows or (1,))[0]]
+        return self._backend.download(flat).reshape(*rows, *node.shape[::-1])
+
+
+def _counted_node(reported: Node, inputs: Sequence[Node]) -> Node | None:
+    """The node whose samples a reported sum is divided by: the nearest that has any, or else the first input."""
+    nearest = [reported]
+    for node in nearest:
+        if node.sequence_axis is not None:
+            return node
+        if not definition_of(node).stored:
+            nearest += [operand for operand in node.operands if operand not in nearest]
+    return inputs[0] if inputs else None
+
+
+def _sparse_sources(nodes: Sequence[Node], request: Request) -> dict[Node, list[Node]]:
+    """The trained parameters that only ever multiply sparse inputs, with those inputs."""
+    users = defaultdict(list)
+    for node in nodes:
+        for operand in node.operands:
+            users[operand].append(node)
+    return {
+        parameter: [user.operands[1] for user in users[parameter]]
+        for parameter in (request.gradients if request.training else ())
+        if users[parameter]
+        if all(user.operation == "Times" and user.operands[1].operation == "SparseInputValue" for user in users[parameter])
+    }

@@ -1,0 +1,88 @@
+"""The kernels that a backend runs. They are plain, hashable descriptions, so equal ones are compiled once.
+
+A kernel is launched on a range of rows, so neither a short minibatch nor a step of a loop needs code of its own.
+Operands are numbered, and strides count elements.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dtrain.program.value import Dimensions
+
+
+@dataclass(frozen=True)
+class Access:
+    """Element `i` of row `r` lies at `r * row_stride + i · strides` in the operand. A stride of 0 broadcasts.
+
+    With `index`, that operand's element `r * index_stride` takes the place of `r`. Where it is negative, a load
+    gives 0 and a store does nothing.
+    """
+
+    operand: int
+    row_stride: int
+    strides: Dimensions
+    index: int | None = None
+    index_stride: int = 0
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A row of the scalar table applied to registers, or with the name "constant" the `number`."""
+
+    name: str
+    arguments: tuple[int, ...] = ()
+    number: float = 0.0
+
+
+@dataclass(frozen=True)
+class Store:
+    """With a `reduction`, all values that meet at an element are combined.
+
+    A direct store then overwrites the element with the result, which over no rows is the reduction's identity.
+    An indexed store combines with what the element already holds.
+    """
+
+    access: Access
+    register: int
+    reduction: str | None = None
+
+
+@dataclass(frozen=True)
+class Fused:
+    """For each element of `shape` in each row: load, compute, store. Loads, then operations, fill the registers."""
+
+    shape: Dimensions
+    loads: tuple[Access, ...]
+    operations: tuple[Operation, ...]
+    stores: tuple[Store, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Operand 2 (m, n) = operand 0 (m, k) times operand 1 (k, n). Each has a stride of 1 on one of its dimensions.
+
+    The dimension that `rows_in` names is given for one row, and grows with the rows of the launch.
+    """
+
+    m: int
+    k: int
+    n: int
+    rows_in: Literal["m", "k"] | None
+    left_strides: tuple[int, int]
+    right_strides: tuple[int, int]
+    result_stride: int
+
+    def extents(self, rows: int) -> tuple[int, int, int]:
+        return self.m * rows if self.rows_in == "m" else self.m, self.k * rows if self.rows_in == "k" else self.k, self.n
+
+    @property
+    def row_strides(self) -> tuple[int, int, int]:
+        """How far each operand moves from one row of a launch to the next."""
+        if self.rows_in == "m":
+            return self.m * self.left_strides[0], 0, self.m * self.result_stride
+        if self.rows_in == "k":
+            return self.k * self.left_strides[1], self.k * self.right_strides[0], 0
+        return 0, 0, 0
+
+
+Kernel = Fused | Product
