@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from dtrain.backends.quantizer import Code, Quantizer
 from dtrain.program.kernels import Kernel
 
 # Flat memory on the backend's device. Callers may slice it and ask for its size, and leave all else to the backend.
@@ -54,6 +55,9 @@ class Backend(ABC):
     @abstractmethod
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A function that runs the launches in order, as often as it is called."""
+
+    @abstractmethod
+    def quantizer(self, code: Code) -> Quantizer: ...
 
 
 class HostBackend(Backend):

@@ -56,12 +56,14 @@ class Engine:
             node.value = self.backend.download(array).reshape(node.shape[::-1])
 
     def training_step(self, reported: Sequence[Node], dropout_rate: float = 0.0, buckets: Sequence[slice] = ()) -> Step:
-        """Forward and backward. The step announces each bucket of `gradients` as soon as it is complete."""
+        """Forward and backward. The step announces each bucket of `gradients`, by number, once it is complete."""
         assert self.criterion is not None
-        members = [[n for n, span in self.spans.items() if span.start < b.stop and b.start < span.stop] for b in buckets]
+        members = [
+            [n for n, span in self.spans.items() if span.start < b.stop and b.start < span.stop] for b in buckets
+        ]
         gradients = {node: self.gradients[span] for node, span in self.spans.items()}
         request = Request(reported, (), self.criterion, gradients, members, True, dropout_rate)
-        return Step(request, self.backend, self.array, buckets)
+        return Step(request, self.backend, self.array)
 
     def inference_step(self, reported: Sequence[Node] = (), outputs: Sequence[Node] = ()) -> Step:
         return Step(Request(reported, outputs), self.backend, self.array)

@@ -25,10 +25,8 @@ from dtrain.program.value import Value
 class Step:
     """It is compiled when the first minibatch shows which inputs arrive as indices, and replayed from then on."""
 
-    def __init__(
-        self, request: Request, backend: Backend, stored: Callable[[Node], Array], buckets: Sequence[slice] = ()
-    ) -> None:
-        self._request, self._backend, self._stored, self._buckets = request, backend, stored, buckets
+    def __init__(self, request: Request, backend: Backend, stored: Callable[[Node], Array]) -> None:
+        self._request, self._backend, self._stored = request, backend, stored
         nodes = computed_for([*request.roots, *request.gradients])
         self.inputs = [node for node in nodes if node.operation in INPUTS]
         self._sparse_sources = _sparse_sources(nodes, request)
@@ -44,7 +42,7 @@ class Step:
         self._extents: tuple[Extent, ...] | None = None
 
     def run(
-        self, minibatch: Minibatch, *, count_constants: bool = True, ready: Callable[[slice], None] | None = None
+        self, minibatch: Minibatch, *, count_constants: bool = True, ready: Callable[[int], None] | None = None
     ) -> None:
         """Of the shares of one minibatch, exactly one must count the terms that need no data."""
         forms = [type(minibatch.streams[node.name]) for node in self.inputs]
@@ -63,14 +61,14 @@ class Step:
         if lowering.carried:
             self._carried.before_run(batch)
 
-        for stage, bucket in zip(self._stages, self._buckets, strict=False):
+        for bucket, stage in enumerate(self._stages):
             stage()
-            if ready is not None:
+            if ready is not None and bucket < len(self._request.buckets):
                 ready(bucket)
-        self._stages[-1]()
 
         for number, axis in enumerate(self._counted_axes):
-            self._counts[number] += minibatch.total_samples * count_constants if axis is None else batch.layout(axis).samples
+            samples = minibatch.total_samples * count_constants if axis is None else batch.layout(axis).samples
+            self._counts[number] += samples
         for action in lowering.afterwards:
             action(batch)
 
@@ -132,7 +130,9 @@ class Step:
         rows = {axis: steps * lanes for axis, (steps, lanes) in zip(self._axes, extents, strict=True)}
         for axis, count in rows.items():
             if count > INDEX_LIMIT and axis not in self._plan.lowering.row_counts:
-                raise DtrainError(f"a minibatch of {count} samples is over the limit of {INDEX_LIMIT}; lower minibatchSize")
+                raise DtrainError(
+                    f"a minibatch of {count} samples is over the limit of {INDEX_LIMIT}; lower minibatchSize"
+                )
         self._stages: Stages = self._executable.stages(extents)
         self._feeds = [
             (self._executable.array(value)[: value.size * (1 if value.axis is None else rows[value.axis])], source)
@@ -175,5 +175,7 @@ def _sparse_sources(nodes: Sequence[Node], request: Request) -> dict[Node, list[
         parameter: [user.operands[1] for user in users[parameter]]
         for parameter in (request.gradients if request.training else ())
         if users[parameter]
-        if all(user.operation == "Times" and user.operands[1].operation == "SparseInputValue" for user in users[parameter])
+        if all(
+            user.operation == "Times" and user.operands[1].operation == "SparseInputValue" for user in users[parameter]
+        )
     }

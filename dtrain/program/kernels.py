@@ -73,7 +73,11 @@ class Product:
     result_stride: int
 
     def extents(self, rows: int) -> tuple[int, int, int]:
-        return self.m * rows if self.rows_in == "m" else self.m, self.k * rows if self.rows_in == "k" else self.k, self.n
+        return (
+            self.m * rows if self.rows_in == "m" else self.m,
+            self.k * rows if self.rows_in == "k" else self.k,
+            self.n,
+        )
 
     @property
     def row_strides(self) -> tuple[int, int, int]:

@@ -15,6 +15,8 @@ from dtrain.backends.cpu.kernel_function import Generated
 from dtrain.backends.cpu.native import address_of
 from dtrain.backends.cpu.team import Team
 from dtrain.backends.reference.kernels import KERNELS
+from dtrain.backends.quantizer import Code, Quantizer
+from dtrain.backends.reference.quantizer import ReferenceQuantizer
 from dtrain.program.kernels import Fused, Kernel
 
 # A generator returns None for a kernel that NumPy and its BLAS do better.
@@ -54,6 +56,9 @@ class CpuBackend(HostBackend):
         if compiled is None:
             return partial(KERNELS[type(kernel)], kernel, operands)
         return _Native(*compiled, operands)
+
+    def quantizer(self, code: Code) -> Quantizer:
+        return ReferenceQuantizer(code)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         return _Recording(self._team, launches)

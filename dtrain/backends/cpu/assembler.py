@@ -242,7 +242,9 @@ class Function:
             x = self.combined(reduction, self.shuffle(x, x, range(half)), self.shuffle(x, x, range(half, 2 * half)))
         if x.type.lanes == 1:
             return x
-        return self.combined(reduction, *(self.emit(Type(x.type.element), f"extractelement {x}, i32 {i}") for i in (0, 1)))
+        return self.combined(
+            reduction, *(self.emit(Type(x.type.element), f"extractelement {x}, i32 {i}") for i in (0, 1))
+        )
 
     def combined(self, reduction: str, a: Symbol, b: Symbol) -> Symbol:
         return a + b if reduction == "add" else self.maximum(a, b) if reduction == "maximum" else self.minimum(a, b)
@@ -271,7 +273,9 @@ class Function:
         if mask is None:
             self.emit(VOID, f"store {value}, {address}, align {size}")
         else:
-            self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, self.constant(size, "i32"), mask)
+            self.call(
+                f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, self.constant(size, "i32"), mask
+            )
 
     def prefetch(self, pointer: Symbol, offset: Symbol | int, element: str, level: int = 1) -> None:
         """Ask for a cache line in the first- or second-level cache. Any address will do."""

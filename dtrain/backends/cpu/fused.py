@@ -102,7 +102,9 @@ class _Generator:
     def _innermost(self, runs: dict[Access, _Run], bounds: Bounds) -> None:
         function, lanes = self._function, self._lanes
         # What stays the same along this loop is loaded before it, since LLVM cannot know that no store reaches it.
-        steady = {access: self._load(runs[access], 0, 1, None) for access in self._kernel.loads if not runs[access].stride}
+        steady = {
+            access: self._load(runs[access], 0, 1, None) for access in self._kernel.loads if not runs[access].stride
+        }
         partial = {
             store: Variable(function.constant(REDUCTIONS[store.reduction], function.element, lanes))
             for store in self._kernel.stores
@@ -130,12 +132,16 @@ class _Generator:
         mask: Symbol | None,
     ) -> None:
         function = self._function
-        registers = [steady.get(access) or self._load(runs[access], place, self._lanes, mask) for access in self._kernel.loads]
+        registers = [
+            steady.get(access) or self._load(runs[access], place, self._lanes, mask) for access in self._kernel.loads
+        ]
         for operation in self._kernel.operations:
             if operation.name == "constant":
                 registers.append(self._math.real(operation.number))
             else:
-                registers.append(SCALARS[operation.name].formula(self._math, *(registers[r] for r in operation.arguments)))
+                registers.append(
+                    SCALARS[operation.name].formula(self._math, *(registers[r] for r in operation.arguments))
+                )
         for store in self._kernel.stores:
             value, run = registers[store.register], runs[store.access]
             value = function.stretched(value, self._lanes)

@@ -62,7 +62,9 @@ def _read(function: Function, mailbox: Symbol, field: int) -> Symbol:
 
 
 def _swap(function: Function, mailbox: Symbol, field: int, new: Symbol | int) -> Symbol:
-    return function.emit(INTEGER, f"atomicrmw xchg {function.address(mailbox, field, 'i64')}, {function.integer(new)} seq_cst")
+    return function.emit(
+        INTEGER, f"atomicrmw xchg {function.address(mailbox, field, 'i64')}, {function.integer(new)} seq_cst"
+    )
 
 
 def _through_pipe(function: Function, verb: str, mailbox: Symbol, end: int) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from dtrain.backends.backend import Array, HostBackend, Launch
 from dtrain.backends.reference.kernels import KERNELS
+from dtrain.backends.quantizer import Code, Quantizer
+from dtrain.backends.reference.quantizer import ReferenceQuantizer
 from dtrain.program.kernels import Kernel
 
 
@@ -15,6 +17,9 @@ class ReferenceBackend(HostBackend):
 
     def bind(self, kernel: Kernel, operands: Sequence[Array]) -> Callable[[int, int], None]:
         return partial(KERNELS[type(kernel)], kernel, operands)
+
+    def quantizer(self, code: Code) -> Quantizer:
+        return ReferenceQuantizer(code)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         def run() -> None:

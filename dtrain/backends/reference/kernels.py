@@ -90,7 +90,9 @@ def _store(store: Store, values: NDArray[Any], operands: Operands, first: int) -
         return
     if store.reduction is not None:
         reduced = tuple(place for place, stride in enumerate((access.row_stride, *access.strides)) if stride == 0)
-        values = getattr(np, store.reduction).reduce(values, reduced, keepdims=True, initial=REDUCTIONS[store.reduction])
+        values = getattr(np, store.reduction).reduce(
+            values, reduced, keepdims=True, initial=REDUCTIONS[store.reduction]
+        )
     _direct(access, operands, first, values.shape)[...] = values
 
 

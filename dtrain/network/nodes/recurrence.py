@@ -1,5 +1,6 @@
 """PastValue and FutureValue, which close loops."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -22,9 +23,8 @@ def _delayed_shape(node: Node) -> Shape:
     x, *initial = node.operands
     shapes.known(node, x)
     shapes.require_samples(node, x)
-    if initial and shapes.is_known(initial[0]):
-        if initial[0].sequence_axis is not None or shapes.trimmed(shapes.broadcast(node)) != shapes.trimmed(x.shape):
-            raise node.error(f"the initial state {initial[0].describe()} must be one value that fits {x.describe()}")
+    if initial and (initial[0].sequence_axis is not None or math.prod(shapes.broadcast(node)) != x.size):
+        raise node.error(f"the initial state {initial[0].describe()} must be one value that fits {x.describe()}")
     return x.shape
 
 

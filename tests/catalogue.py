@@ -1,0 +1,152 @@
+"""Networks that between them use every primitive. Each function returns a criterion and a minibatch."""
+
+import numpy as np
+from networks import minibatch_for, ragged
+
+from dtrain.program.layout import Layout
+from dtrain.program.minibatch import Categories, SparseRows
+
+FRAMES = Layout.frames(7)
+SEQUENCES = ragged([3, 2], [6], [1, 1], [4])
+CATALOGUE = {}
+
+
+def listed(build):
+    CATALOGUE[build.__name__] = build
+    return build
+
+
+def scored(net, x, layout=FRAMES, **streams):
+    return net.score(x), minibatch_for(net.network, layout, **streams)
+
+
+def categories(net, count, layout=FRAMES):
+    return Categories(np.where(layout.owners < 0, -1, net.random.integers(count, size=layout.rows)))
+
+
+def sparse_rows(net, dimension, layout):
+    counts = net.random.integers(4, size=layout.rows) * (layout.owners >= 0)
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    return SparseRows(offsets, net.random.integers(dimension, size=offsets[-1]), net.random.normal(size=offsets[-1]))
+
+
+@listed
+def classifier(net):
+    labels = net.input(11, name="labels")
+    scores = net.dense(net.Dropout(net.Sigmoid(net.dense(net.input(13), 37))), 11)
+    penalty = net.ElementTimes(net.constant(0.3), net.MatrixL2Reg(scores.inputs[1]))
+    criterion = net.Plus(net.CrossEntropyWithSoftmax(labels, scores), penalty)
+    net.network.validate()
+    return criterion, minibatch_for(net.network, FRAMES, labels=categories(net, 11))
+
+
+@listed
+def unary_functions(net):
+    x = net.dense(net.input(5), 19)
+    positive = net.Plus(net.Abs(x), net.constant(0.5))
+    plain = [net.Tanh(x), net.ReLU(x), net.Exp(x), net.Negate(x), net.Cos(x), net.Softmax(x), net.LogSoftmax(x)]
+    return scored(net, net.RowStack(*plain, net.Log(positive), net.Sqrt(positive), net.Reciprocal(positive)))
+
+
+@listed
+def choices(net):
+    a, b = net.dense(net.input(5), 9), net.parameter(9, 3)
+    clipped = net.Clip(net.constant(-0.4), net.constant(0.6), a)
+    return scored(net, net.Plus(net.If(net.Less(a, b), net.LogPlus(a, b), clipped), net.Hardmax(a)))
+
+
+@listed
+def reductions(net):
+    x = net.Plus(net.input(5, 4, 3), net.parameter(5, 1, 3))
+    total = net.SumColumnElements(x)
+    for reduction, axis in (("Sum", 1), ("Mean", 2), ("Max", 3), ("Min", 0), ("LogSum", 2)):
+        total = net.Plus(total, net.ReduceElements(x, reduction=reduction, axis=axis))
+    return scored(net, total)
+
+
+@listed
+def views(net):
+    x = net.Plus(net.input(6, 4, 3), net.parameter(6, 4, 3))
+    turned = net.Reshape(net.Transpose(x, axes=[1, 3]), shape=[12, 6])
+    overlapping = net.Plus(net.Slice(turned, begin=0, end=7), net.Slice(turned, begin=3, end=10))
+    joined = net.RowStack(overlapping, net.Slice(overlapping, begin=1, end=3, axis=2), net.parameter(7), axis=2)
+    return scored(net, net.Times(net.parameter(5, 7), net.RowRepeat(joined, repeats=2)))
+
+
+@listed
+def products(net):
+    x, tied = net.input(6), net.parameter(10, 6)
+    hidden = net.Tanh(net.Times(net.Times(net.parameter(10, 10), tied), x))
+    back = net.TransposeTimes(tied, hidden)
+    per_sample = net.Times(net.Reshape(net.KhatriRaoProduct(back, hidden), shape=[6, 10]), hidden)
+    similar = net.CosWithNegSamples(back, per_sample, net.constant(1), net.constant(2))
+    return scored(net, net.RowStack(similar, net.CosDistance(back, x), net.TransposeTimes(back, per_sample)))
+
+
+@listed
+def embeddings(net):
+    words, bags = net.SparseInput(shape=[30], name="words"), net.SparseInput(shape=[60], name="bags")
+    table = net.parameter(9, 30)
+    x = net.RowStack(net.Times(table, words), net.LookupTable(table, bags), net.Times(net.parameter(3, 60), bags))
+    return scored(net, x, SEQUENCES, words=categories(net, 30, SEQUENCES), bags=sparse_rows(net, 60, SEQUENCES))
+
+
+def lstm_layer(net, x, cells, size, delay="PastValue"):
+    h, c = getattr(net, delay)(None), getattr(net, delay)(None)
+
+    def gate():
+        return net.Plus(net.dense(x, cells), net.Times(net.parameter(cells, size), h))
+
+    def peeping(state):
+        return net.Sigmoid(net.Plus(gate(), net.DiagTimes(net.parameter(cells), state)))
+
+    c.inputs[0] = net.Plus(net.ElementTimes(peeping(c), c), net.ElementTimes(peeping(c), net.Tanh(gate())))
+    output = net.ElementTimes(peeping(c.inputs[0]), net.Tanh(c.inputs[0]))
+    h.inputs[0] = net.Times(net.parameter(size, cells), output)
+    return h.inputs[0]
+
+
+@listed
+def bidirectional_lstm(net):
+    x = net.input(5)
+    return scored(net, net.RowStack(lstm_layer(net, x, 9, 4), lstm_layer(net, x, 6, 3, "FutureValue")), SEQUENCES)
+
+
+@listed
+def odd_loop(net):
+    """Two delays, a learnt initial state, and slices, a stack and a softmax inside the loop."""
+    x = net.input(4)
+    near, far = net.PastValue(None, net.parameter(6), shape=[6]), net.PastValue(None, time_step=2, shape=[3])
+    both = net.dense(net.RowStack(x, near, far), 9)
+    near.inputs[0], far.inputs[0] = net.Softmax(net.Slice(both, begin=0, end=6)), net.Slice(both, begin=6, end=9)
+    return scored(net, net.RowStack(both, net.FutureValue(near, time_step=2)), SEQUENCES)
+
+
+@listed
+def sequence_axes(net):
+    x = net.dense(net.input(4), 5)
+    is_last = net.FutureValue(net.ReconcileDynamicAxis(net.constant(0), x), initial=1.0)
+    index = net.PackedIndex(x, net.Where(is_last))
+    last = net.Tanh(net.dense(net.GatherPacked(index, x), 5))
+    return scored(net, net.Plus(x, net.ScatterPacked(x, index, last)), SEQUENCES)
+
+
+@listed
+def class_based(net):
+    hidden, labels = net.Tanh(net.dense(net.input(4), 10)), net.input(4, name="labels")
+    criterion = net.CBCEWithSM(labels, hidden, net.parameter(10, 12), net.dense(hidden, 3))
+    net.network.validate()
+    words, bounds = net.random.integers(12, size=SEQUENCES.rows), np.array([0, 1, 5, 12])
+    classes = np.searchsorted(bounds, words, side="right") - 1
+    rows = np.column_stack([words, classes, bounds[classes], bounds[classes + 1]]) * (SEQUENCES.owners >= 0)[:, None]
+    return criterion, minibatch_for(net.network, SEQUENCES, labels=rows)
+
+
+@listed
+def noise_contrastive(net):
+    hidden, labels = net.dense(net.input(4), 6), net.input(8, name="labels")
+    criterion = net.NCEBasedCrossEntropyWithSoftmax(labels, hidden, net.parameter(6, 12), net.parameter(1, 12))
+    net.network.validate()
+    rows = net.random.normal(size=(FRAMES.rows, 8))
+    rows[:, ::2] = net.random.integers(12, size=(FRAMES.rows, 4))
+    return criterion, minibatch_for(net.network, FRAMES, labels=rows)
