@@ -13,10 +13,10 @@ from dtrain.backends.backend import Array, HostBackend, Launch
 from dtrain.backends.cpu.fused import generate_fused
 from dtrain.backends.cpu.kernel_function import Generated
 from dtrain.backends.cpu.native import address_of
+from dtrain.backends.cpu.quantizer import CpuQuantizer
 from dtrain.backends.cpu.team import Team
-from dtrain.backends.reference.kernels import KERNELS
 from dtrain.backends.quantizer import Code, Quantizer
-from dtrain.backends.reference.quantizer import ReferenceQuantizer
+from dtrain.backends.reference.kernels import KERNELS
 from dtrain.program.kernels import Fused, Kernel
 
 # A generator returns None for a kernel that NumPy and its BLAS do better.
@@ -58,7 +58,7 @@ class CpuBackend(HostBackend):
         return _Native(*compiled, operands)
 
     def quantizer(self, code: Code) -> Quantizer:
-        return ReferenceQuantizer(code)
+        return CpuQuantizer(code, self.dtype, self._team)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         return _Recording(self._team, launches)

@@ -1,0 +1,215 @@
+"""The quantiser in generated code. A column is swept two or three times, and stays in the cache between sweeps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.backends.cpu.assembler import Symbol, Type, Variable
+from dtrain.backends.cpu.kernel_function import KernelFunction
+from dtrain.backends.cpu.native import address_of
+from dtrain.backends.cpu.team import Team
+from dtrain.backends.quantizer import DEVIATIONS, HEADER_WORDS, SMALLEST_RANGE, Code
+
+LANES = 8  # so that the codes of a vector fill whole bytes
+_VALUES_PER_THREAD = 1 << 15  # at least
+
+# A kernel's operands: three numbers, the values, and then the residual and the wire, or all wires.
+_HEIGHT, _WORDS, _OTHERS, _VALUES, _FIRST_OTHER = range(5)
+
+# The lanes that lie within the column, or None for all.
+Mask = Symbol | None
+
+
+class CpuQuantizer:
+    def __init__(self, code: Code, dtype: np.dtype[Any], team: Team) -> None:
+        self._code = code
+        self._dtype = dtype
+        self._team = team
+
+    def encoder(
+        self, values: NDArray[Any], residual: NDArray[Any], wire: NDArray[Any], height: int
+    ) -> Callable[[], None]:
+        return self._bind(_kernel(_Encoding, self._code, self._dtype), values, [residual, wire], height)
+
+    def decoder(self, wires: Sequence[NDArray[Any]], values: NDArray[Any], height: int) -> Callable[[], None]:
+        return self._bind(_kernel(_Decoding, self._code, self._dtype), values, wires, height)
+
+    def _bind(self, kernel: int, values: NDArray[Any], others: Sequence[NDArray[Any]], height: int) -> "_Bound":
+        addresses = [array.ctypes.data for array in (values, *others)]
+        operands = np.array([height, self._code.words(height, self._dtype), len(others), *addresses], np.int64)
+        parts = min(max(values.size // _VALUES_PER_THREAD, 1), self._team.threads)
+        table = np.array([[kernel, operands.ctypes.data, 0, values.size // height, parts]], np.int64)
+        return _Bound(self._team.runner(table), (self._team, table, operands, values, *others))
+
+
+@dataclass(frozen=True)
+class _Bound:
+    run: Callable[[], None]
+    kept_alive: tuple[object, ...]
+
+    def __call__(self) -> None:
+        self.run()
+
+
+class _Column:
+    """The code for one column, within the kernel's loop over columns."""
+
+    def __init__(self, function: KernelFunction, code: Code, number: Symbol) -> None:
+        self.function, self.code, self.number = function, code, number
+        self.height, self.words = self.figure(_HEIGHT), self.figure(_WORDS)
+
+    def figure(self, operand: int) -> Symbol:
+        return self.function.load(self.function.arguments[0], operand, "i64")
+
+    def of(self, operand: Symbol | int, length: Symbol) -> Symbol:
+        """This column in an operand whose columns have that length."""
+        array = self.function.load(self.function.arguments[0], operand, "ptr")
+        return self.function.address(array, self.number * length, self.function.element)
+
+    def load(self, column: Symbol, row: Symbol, mask: Mask) -> Symbol:
+        return self.function.load(column, row, self.function.element, LANES, mask)
+
+    def sweep(self, body: Callable[[Symbol, Mask], None]) -> None:
+        whole = self.height & -LANES
+        with self.function.loop(0, whole, LANES) as row:
+            body(row, None)
+        with self.function.when(whole < self.height):
+            body(whole, self.function.first_lanes(self.height - whole, LANES))
+
+    def sums(self, read: Callable[[Symbol, Mask], Symbol], *terms: Callable[[Symbol], Symbol]) -> list[Symbol]:
+        """The sum over the column of each term of x, in one sweep."""
+        function = self.function
+        totals = [Variable(function.constant(0, function.element, LANES)) for _ in terms]
+
+        def add(row: Symbol, mask: Mask) -> None:
+            x = read(row, mask)
+            for total, term in zip(totals, terms, strict=True):
+                total.value += term(x) if mask is None else function.select(mask, term(x), 0)
+
+        self.sweep(add)
+        return [function.across_lanes(total.value) for total in totals]
+
+    def value_of(self, codes: Symbol, first: Symbol, second: Symbol) -> Symbol:
+        if self.code.bits == 1:
+            return self.function.select(codes, second, first)
+        return first + (codes.converted(self.function.element, signed=self.code.bits < 32) + 0.5) * second
+
+    def store_codes(self, wire: Symbol, row: Symbol, codes: Symbol, mask: Mask) -> None:
+        function, bits = self.function, self.code.bits
+        if bits >= 8:
+            function.store(self._codes(wire), row, codes.converted(f"i{bits}"), mask)
+            return
+        if bits == 1:
+            packed = codes.reinterpreted(Type("i8"))
+        else:
+            packed = function.across_lanes(codes << self._shifts()).converted(f"i{LANES * bits}")
+        function.store(self._codes(wire), row >> 3, packed)
+
+    def load_codes(self, wire: Symbol, row: Symbol, mask: Mask) -> Symbol:
+        function, bits = self.function, self.code.bits
+        if bits >= 8:
+            return function.load(self._codes(wire), row, f"i{bits}", LANES, mask).converted("i32", signed=False)
+        packed = function.load(self._codes(wire), row >> 3, f"i{LANES * bits}").converted("i32", signed=False)
+        codes = packed >> self._shifts() & (1 << bits) - 1
+        return codes > 0 if bits == 1 else codes
+
+    def _codes(self, wire: Symbol) -> Symbol:
+        return self.function.address(wire, HEADER_WORDS, self.function.element)
+
+    def _shifts(self) -> Symbol:
+        return self.function.constant(range(0, LANES * self.code.bits, self.code.bits), "i32")
+
+
+class _Encoding(_Column):
+    """The first sweep leaves x = values + residual in the residual, for the others to read."""
+
+    def __init__(self, function: KernelFunction, code: Code, number: Symbol) -> None:
+        super().__init__(function, code, number)
+        self.values, self.residual = self.of(_VALUES, self.height), self.of(_FIRST_OTHER, self.height)
+        self.count = self.height.converted(function.element)
+
+    def emit(self) -> None:
+        function = self.function
+        fit = self._fit_cells if self.code.bits > 1 else self._fit_sides if self.code.zero_threshold else self._fit_mean
+        first, second, choose = fit()
+        wire = self.of(_FIRST_OTHER + 1, self.words)
+        function.store(wire, 0, first)
+        function.store(wire, 1, second)
+        function.store(wire, self.words - 1, function.constant(0, function.element))
+
+        def pack(row: Symbol, mask: Mask) -> None:
+            x = self._reread(row, mask)
+            codes = choose(x) if mask is None else function.select(mask, choose(x), 0)
+            self.store_codes(wire, row, codes, mask)
+            function.store(self.residual, row, x - self.value_of(codes, first, second), mask)
+
+        self.sweep(pack)
+
+    def _feed_back(self, row: Symbol, mask: Mask) -> Symbol:
+        x = self.load(self.values, row, mask) + self.load(self.residual, row, mask)
+        self.function.store(self.residual, row, x, mask)
+        return x
+
+    def _reread(self, row: Symbol, mask: Mask) -> Symbol:
+        return self.load(self.residual, row, mask)
+
+    # Each of the three gives the column's two words, and the function from values to codes.
+
+    def _fit_sides(self) -> tuple[Symbol, Symbol, Callable[[Symbol], Symbol]]:
+        select, maximum = self.function.select, self.function.maximum
+        one = self.function.constant(1, self.function.element)
+        lower, upper, uppers = self.sums(
+            self._feed_back,
+            lambda x: select(x >= 0, 0, x),
+            lambda x: select(x >= 0, x, 0),
+            lambda x: select(x >= 0, one, 0),
+        )
+        return lower / maximum(self.count - uppers, 1), upper / maximum(uppers, 1), lambda x: x >= 0
+
+    def _fit_mean(self) -> tuple[Symbol, Symbol, Callable[[Symbol], Symbol]]:
+        mean = self.sums(self._feed_back, lambda x: x)[0] / self.count
+        distance = self.sums(self._reread, lambda x: self.function.intrinsic("fabs", x - mean))[0] / self.count
+        return mean - distance, mean + distance, lambda x: x >= mean
+
+    def _fit_cells(self) -> tuple[Symbol, Symbol, Callable[[Symbol], Symbol]]:
+        function, top_code = self.function, (1 << self.code.bits) - 1
+        limit = function.intrinsic("sqrt", self.sums(self._feed_back, lambda x: x * x)[0] / self.count) * DEVIATIONS
+        limit = function.select(limit < SMALLEST_RANGE / 2, 0, limit)
+        width = limit * 2 / top_code
+
+        def choose(x: Symbol) -> Symbol:
+            cell = function.select(x >= limit, top_code, (x + limit) / width)
+            cell = function.select((cell > 0) & (width > 0), cell, 0)
+            return cell.converted("i32", signed=self.code.bits < 32)  # signed conversions are the faster
+
+        return -limit, width, choose
+
+
+class _Decoding(_Column):
+    def emit(self) -> None:
+        self._unpack(_FIRST_OTHER, add=False)
+        with self.function.loop(1, self.figure(_OTHERS)) as source:
+            self._unpack(source + _FIRST_OTHER, add=True)
+
+    def _unpack(self, operand: Symbol | int, add: bool) -> None:
+        values, wire = self.of(_VALUES, self.height), self.of(operand, self.words)
+        first, second = (self.function.load(wire, word, self.function.element) for word in range(HEADER_WORDS))
+
+        def unpack(row: Symbol, mask: Mask) -> None:
+            value = self.value_of(self.load_codes(wire, row, mask), first, second)
+            self.function.store(values, row, self.load(values, row, mask) + value if add else value, mask)
+
+        self.sweep(unpack)
+
+
+@cache
+def _kernel(kind: type[_Encoding | _Decoding], code: Code, dtype: np.dtype[Any]) -> int:
+    """The address of a kernel whose rows are the columns."""
+    function = KernelFunction(dtype)
+    with function.loop(*function.share(function.rows)) as column:
+        kind(function, code, column).emit()
+    return address_of(function)
