@@ -102,7 +102,8 @@ def read_parallel_settings(sgd: Block, communicator: Communicator, dtype: DTypeL
     if start < 1:
         raise block.require("parallelizationStartEpoch").error("epochs count from 1")
     method = method or Method.NONE
-    options = {each: block.find(each.value) for each in Method if each is not Method.NONE}.get(method)
+    # Finding the other methods' blocks keeps them from being reported as unread.
+    options = {each.value: block.find(each.value) for each in Method if each is not Method.NONE}.get(method.value)
     chosen = options.block() if options else None
     gradients = _read_gradients(chosen, dtype) if chosen and method is Method.DATA_PARALLEL else GradientSettings()
     blocks = ParallelSettings.blocks
