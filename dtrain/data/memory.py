@@ -70,6 +70,7 @@ class ArrayStore:
         self._file = file
         self._cleanup = cleanup
         self._parts: dict[str, tuple[BinaryIO, np.dtype[Any], list[int]]] = {}
+        self._totals: dict[str, int] = {}
 
     def append(self, name: str, rows: NDArray[Any]) -> None:
         """Adds rows to an array, which has the type and row shape of the first ones."""
@@ -81,6 +82,14 @@ class ArrayStore:
             raise ValueError(f"rows of shape {rows.shape[1:]} do not fit the array '{name}' of shape {shape}")
         file.write(np.ascontiguousarray(rows, dtype).reshape(-1).data)
         shape[0] += len(rows)
+
+    def append_offsets(self, name: str, sizes: NDArray[Any]) -> None:
+        """Extends an array that starts with 0 and holds the running total of all sizes."""
+        if name not in self._totals:
+            self._totals[name] = 0
+            self.append(name, np.zeros(1, np.int64))
+        self.append(name, self._totals[name] + np.cumsum(sizes))
+        self._totals[name] += int(sizes.sum())
 
     def count(self, name: str) -> int:
         """How many rows an array has so far."""

@@ -10,6 +10,7 @@ from dtrain.data import Block, DtrainError, Location, read_text
 logger = logging.getLogger(__name__)
 
 MAX_DIMENSION = 2**31 - 1
+MAX_LANES = 1_000_000
 
 _CACHE_BLOCKS = ("mapping", "category", "sequence")
 
@@ -79,3 +80,41 @@ def number_words(words: list[str], file: NamedFile) -> dict[str, int]:
         repeated = next(word for number, word in enumerate(words) if ids[word] != number)
         logger.warning(f"{file.path} lists '{repeated}' more than once; its last place gives its id.")
     return ids
+
+
+def count_lanes(block: Block, least: int) -> int:
+    lanes = block.count("nbruttsineachrecurrentiter", 1)
+    if not least <= lanes <= MAX_LANES:
+        raise block.require("nbruttsineachrecurrentiter").error(f"this must be from {least} to {MAX_LANES}")
+    return lanes
+
+
+def output_section(block: Block, node: str) -> Block:
+    """The section of a writer's block for an output node."""
+    section = block.find(node, inherit=False)
+    if section is None:
+        raise block.error(f"the writer needs a section for each output node, but has none named '{node}'")
+    return section.block()
+
+
+def word_sections(block: Block) -> tuple[Block, Block, Block]:
+    """The feature section of an LM or LU reader, and its label sections for the input and for the output."""
+    features, labels = split_sections(block)
+    names = [block.text(key, "") for key in ("inputLabel", "outputLabel")]
+    if all(names):
+        labels = [block.block(name) for name in names]
+        features = [section for section in features if section.name.lower() not in map(str.lower, names)]
+    elif any(names):
+        raise block.error("give both inputLabel and outputLabel, or neither")
+    if not features:
+        raise block.error("the reader needs a section named after the input node, such as features = [ dim = 0 ]")
+    if len(labels) != 2:
+        found = ", ".join(section.name for section in labels) or "none"
+        raise block.error(
+            "the reader needs exactly two sections with a labelType, for the input and for the output, such as "
+            f"labelIn and labels; it has: {found}"
+        )
+    for section in labels:
+        for unused in ("dim", "labelDim", "labelMappingFile", "beginSequence", "endSequence"):
+            section.find(unused)
+    return features[0], labels[0], labels[1]

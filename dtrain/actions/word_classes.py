@@ -1,0 +1,117 @@
+"""The action writeWordAndClass: a vocabulary and word classes for a language model."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from dtrain.actions.context import Context
+from dtrain.config import Block, Setting
+from dtrain.errors import DtrainError, Location
+from dtrain.files import replacing
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 10_000_000
+
+
+def run(block: Block, context: Context) -> None:
+    block.find("printValues")  # CNTK's jobs carry it, to no effect
+    source = block.require("inputFile")
+    begin, end = (_encode(block.text(key)) for key in ("beginSequence", "endSequence"))
+    size, class_count, cutoff = block.count("vocabSize"), block.count("nbrClass", 0), block.count("cutoff", 1)
+    if class_count > MAX_CLASSES:
+        raise block.require("nbrClass").error(f"there may be at most {MAX_CLASSES} classes")
+    unknown = _encode(block.text("unk", "<unk>"))
+    vocabulary_path, mapping_path = block.output_path("outputVocabFile"), block.output_path("outputMappingFile", None)
+    class_keys = ("outputWord2Cls", "outputCls2Index")
+    for key in class_keys:
+        block.find(key)  # accepted without classes too
+    class_paths = [block.output_path(key) for key in class_keys] if class_count else []
+    if block.boolean("makeMode", True) and _up_to_date([vocabulary_path, *class_paths], source.path()):
+        logger.info(f"The vocabulary {vocabulary_path} is up to date. Set makeMode = false to write it anew.")
+        return
+
+    counts = Counter(chain.from_iterable(_sentences(source, begin, end)))
+    size = min(size, sum(count > cutoff for count in counts.values()))
+    if size == 0:
+        raise block.error(f"no word is left of '{source.path()}' with this vocabSize and cutoff = {cutoff}")
+    entries = _most_frequent(counts, size, unknown) if class_count else sorted(counts.items())
+    classes = _assign_classes([count for _, count in entries], class_count) if class_count else [0] * len(entries)
+    if mapping_path:
+        _write_lines(mapping_path, (word for word, _ in entries))
+    if class_count:
+        _write_lines(class_paths[0], (b"%d" % number for number in classes))
+        _write_lines(class_paths[1], (b"%d" % first for first in _first_words(classes, class_count)))
+    lines = (
+        b"     %d\t     %d\t%s\t%d" % (index, count, word, classes[index])
+        for index, (word, count) in enumerate(entries)
+    )
+    _write_lines(vocabulary_path, lines)
+    logger.info(f"Wrote a vocabulary of {len(entries)} words in {class_count} classes to {vocabulary_path}")
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _up_to_date(outputs: list[Path], source: Path) -> bool:
+    if not all(path.exists() for path in outputs):
+        return False
+    return not source.exists() or all(path.stat().st_mtime >= source.stat().st_mtime for path in outputs)
+
+
+def _sentences(source: Setting, begin: bytes, end: bytes) -> Iterator[list[bytes]]:
+    """The words of each line that are counted, with the marks that it lacks."""
+    path = source.path()
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            for text in file:
+                if "\0" in text:
+                    raise DtrainError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8", Location(str(path)))
+                line = _encode(text).strip(b" \n")
+                if begin + b" " not in line:
+                    line = begin + b" " + line
+                if b" " + end not in line:
+                    line += b" " + end
+                yield line.split()[begin == end :]
+    except OSError as error:
+        raise DtrainError(f"cannot read '{path}': {error.strerror}", source.location) from error
+
+
+def _most_frequent(counts: Counter[bytes], size: int, unknown: bytes) -> list[tuple[bytes, int]]:
+    """`size` words by falling count, with the unknown word for all the others."""
+
+    def rank(entry: tuple[bytes, int]) -> tuple[int, bytes]:
+        return -entry[1], entry[0]
+
+    kept = sorted((entry for entry in counts.items() if entry[0] != unknown), key=rank)[: size - 1]
+    return sorted([*kept, (unknown, counts.total() - sum(count for _, count in kept))], key=rank)
+
+
+def _assign_classes(counts: list[int], class_count: int) -> list[int]:
+    """Classes with about equal sums of the square roots of their words' frequencies."""
+    total = sum(counts)
+    roots = [math.sqrt(count / total) for count in counts]
+    all_roots = sum(roots)
+    classes = []
+    covered, current = 0.0, 0
+    for root in roots:
+        covered = min(1.0, covered + root / all_roots)
+        current += covered > (current + 1) / class_count
+        classes.append(current)
+    return classes
+
+
+def _first_words(classes: list[int], class_count: int) -> list[int]:
+    firsts = {number: index for index, number in reversed(list(enumerate(classes)))}
+    if len(firsts) < class_count:
+        logger.warning(f"{class_count - len(firsts)} of the nbrClass = {class_count} classes are empty; use fewer.")
+    return [firsts.get(number, 0) for number in range(class_count)]
+
+
+def _write_lines(path: Path, lines: Iterable[bytes]) -> None:
+    with replacing(path) as file:
+        file.writelines(line + b"\n" for line in lines)

@@ -1,0 +1,26 @@
+"""The labels of a class-based softmax."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.data import DtrainError, Location
+
+NOTE = "mode = class gives a word, its class and that class's range of words"
+
+
+def check_class(text: str, classes: list[int], location: Location) -> int:
+    """The class of the next word in a list, after words of these `classes`."""
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise DtrainError(f"the class '{text}' is not a whole number", location)
+    if classes and int(text) < classes[-1]:
+        raise DtrainError(f"class {text} follows class {classes[-1]}, but classes must never decrease", location)
+    return int(text)
+
+
+def class_labels(classes: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """For each word: its id, its class, the first id of that class, and the id after its last."""
+    of_word = np.array(classes)
+    bounds = (of_word.searchsorted(of_word, "left"), of_word.searchsorted(of_word, "right"))
+    return np.column_stack([np.arange(len(of_word)), of_word, *bounds]).astype(dtype)

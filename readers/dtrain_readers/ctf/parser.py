@@ -1,0 +1,131 @@
+"""Joining the samples of a file's blocks into sequences."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dtrain.data import ArrayStore, DtrainError, Integers, Location
+from dtrain_readers.ctf.samples import Samples
+from dtrain_readers.ctf.source import Source
+from dtrain_readers.tokens import first_true, parse_blocks
+
+logger = logging.getLogger(__name__)
+
+
+def store_file(source: Source, dtype: np.dtype[Any], store: ArrayStore) -> list[str]:
+    """Stores the streams, and `lengths`: each sequence's samples by stream, then its own length.
+
+    Returns the sparse streams whose every sample is a single 1.
+    """
+    errors = _Errors(source)
+    sequences = _Sequences(source, errors, store)
+    one_hot = {stream.name for stream in source.inputs if stream.sparse}
+    padded: dict[str, int] = {}
+    undeclared: set[str] = set()
+    for block in parse_blocks(source.file.path, source.file.named_at, partial(Samples, source, dtype)):
+        errors.count(block.error_count, block.errors)
+        for stream in sorted(source.inputs, key=lambda stream: (stream.sparse, -stream.dimension)):
+            values = block.arrays[f"values {stream.name}"]
+            if stream.sparse:
+                sizes = block.arrays[f"sizes {stream.name}"]
+                if (sizes != 1).any() or (values != 1).any():
+                    one_hot.discard(stream.name)
+                store.append_offsets(f"offsets {stream.name}", sizes)
+                store.append(f"columns {stream.name}", block.arrays[f"columns {stream.name}"])
+            store.append(f"values {stream.name}", values)
+        padded = block.padded | padded
+        undeclared |= block.undeclared
+        sequences.add(block, undeclared)
+    sequences.finish(undeclared)
+    errors.warn()
+    for alias, line in padded.items():
+        logger.warning(f"{source.file.path}, line {line}: samples of '{alias}' with too few values get zeros added.")
+    if undeclared:
+        logger.warning(f"{source.file.path}: skipping streams that 'input' does not declare: {_names(undeclared)}.")
+    return sorted(one_hot)
+
+
+def _names(names: set[str]) -> str:
+    return ", ".join(f"'{name}'" for name in sorted(names)[:10])
+
+
+class _Errors:
+    """Counts errors against maxErrors."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._count = 0
+        self._first = ""
+
+    def count(self, count: int, errors: list[tuple[int, str]]) -> None:
+        """`errors` are the lines and messages of at least the earliest maxErrors + 1."""
+        errors = sorted(errors, key=lambda error: error[0])
+        allowed = self._source.max_errors
+        if self._count + count > allowed:
+            line, message = errors[allowed - self._count]
+            limit = f"; with this the file has more errors than maxErrors = {allowed}" if allowed else ""
+            raise DtrainError(message + limit, Location(str(self._source.file.path), line))
+        if count and not self._count:
+            self._first = "line {}: {}".format(*errors[0])
+        self._count += count
+
+    def warn(self) -> None:
+        if self._count:
+            logger.warning(
+                f"{self._source.file.path}: maxErrors lets {self._count} errors pass, first in {self._first}."
+            )
+
+
+class _Sequences:
+    """Adds up the lines of each sequence. The last stays open, as the next block may continue it."""
+
+    def __init__(self, source: Source, errors: _Errors, store: ArrayStore) -> None:
+        self._source = source
+        self._errors = errors
+        self._store = store
+        self._use_ids = False if source.skip_ids else None
+        self._id = np.zeros(0, np.uint64)
+        self._line = np.zeros(0, np.int64)
+        self._counts = np.zeros((0, len(source.inputs) + 1), np.int64)
+
+    def add(self, block: Samples, undeclared: set[str]) -> None:
+        if not len(block.counts):
+            return
+        if self._use_ids is None:
+            self._use_ids = bool(block.has_id[0])
+        ids = np.concatenate([self._id, block.ids])
+        lines = np.concatenate([self._line, block.line_numbers])
+        counts = np.concatenate([self._counts, np.column_stack([block.counts, block.counts.any(axis=1)])])
+        firsts = np.arange(len(ids))
+        if self._use_ids:
+            firsts = np.flatnonzero(np.concatenate([np.ones(len(self._id), np.bool_), block.has_id]))
+            firsts = firsts[np.append(True, ids[firsts[1:]] != ids[firsts[:-1]])]
+            counts = np.add.reduceat(counts, firsts)
+        self._close(counts[:-1], lines[firsts[:-1]], undeclared)
+        self._id, self._line, self._counts = ids[firsts[-1:]], lines[firsts[-1:]], counts[-1:]
+
+    def finish(self, undeclared: set[str]) -> None:
+        if not len(self._counts):
+            raise self._source.file.error("the file has no samples")
+        self._close(self._counts, self._line, undeclared)
+
+    def _close(self, counts: Integers, lines: Integers, undeclared: set[str]) -> None:
+        inputs = self._source.inputs
+        if (sequence := first_true((counts[:, :-1] == 0).any(axis=1))) is not None:
+            alias = inputs[int(counts[sequence, :-1].argmin())].alias
+            hint = (
+                f". The file also has {_names(undeclared)}; 'alias' sets a stream's name in it." if undeclared else ""
+            )
+            raise DtrainError(
+                f"the sequence that starts here has no usable sample of '{alias}'{hint}",
+                Location(str(self._source.file.path), int(lines[sequence])),
+            )
+        crowded = np.argwhere(counts[:, :-1] > counts[:, -1:])
+        errors = [
+            (int(lines[sequence]), f"the sequence has more samples of '{inputs[stream].alias}' than lines")
+            for sequence, stream in crowded[: self._source.max_errors + 1]
+        ]
+        self._errors.count(len(crowded), errors)
+        self._store.append("lengths", np.column_stack([counts[:, :-1], counts.max(axis=1)]))

@@ -1,0 +1,45 @@
+"""The token list of a section, and the word map."""
+
+from dataclasses import dataclass
+
+from dtrain.data import Block, DtrainError
+from dtrain_readers.classes import check_class
+from dtrain_readers.sections import NamedFile, fields, number_words
+
+
+@dataclass(frozen=True)
+class TokenList:
+    """`classes` is empty unless the section's mode is `class`."""
+
+    file: NamedFile
+    tokens: list[str]
+    classes: list[int]
+
+    @classmethod
+    def of(cls, section: Block) -> "TokenList":
+        listing = cls(NamedFile.of(section, "token"), [], [])
+        classed = section.choice("mode", {"plain": False, "class": True}, False)
+        for line, location in listing.file.lines():
+            token, *rest = fields(line)
+            if len(rest) != classed:
+                raise DtrainError("expected a token and its class" if classed else "expected one token", location)
+            listing.tokens.append(token)
+            if classed:
+                listing.classes.append(check_class(rest[0], listing.classes, location))
+        return listing
+
+    def ids(self, word_map: NamedFile | None, unknown: str) -> dict[str, int]:
+        """The id of each token that has one. With a word map, only the tokens that it names do, and `unknown`."""
+        ids = number_words(self.tokens, self.file)
+        if word_map is None:
+            return ids
+        mapped = {unknown: ids[unknown]} if unknown in ids else {}
+        for line, location in word_map.lines():
+            if len(pair := fields(line)) != 2:
+                raise DtrainError("a line of a word map must be: word replacement", location)
+            word, replacement = pair
+            if word in ids:
+                if replacement not in ids:
+                    raise DtrainError(f"the replacement '{replacement}' is not in '{self.file.path}'", location)
+                mapped[word] = ids[replacement]
+        return mapped
