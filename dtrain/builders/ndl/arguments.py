@@ -1,5 +1,6 @@
 """Reading the arguments and options of one function call by type."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from dtrain.errors import DtrainError, suggestion
 from dtrain.network import Node, create_node
 
 T = TypeVar("T")
+
+_ARITHMETIC = re.compile(r"\w\s*(?:[*/]|(?<!\d[eE])[-+])\s*\w")
 
 Key = int | str  # a position from 0, or the name of an option
 
@@ -122,6 +125,8 @@ class Arguments:
         try:
             return convert(text)
         except ValueError as wanted:
+            if _ARITHMETIC.search(text):
+                raise self.error(f"{_label(key)} is '{text}', but NDL has no arithmetic; write the result") from None
             if (
                 literal is value
                 and text[:1].isalpha()

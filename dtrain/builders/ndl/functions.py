@@ -214,22 +214,10 @@ _UNSUPPORTED = {
 }
 
 # CNTK's NDL lacks these functions, so its jobs may have macros of the same names.
-_FREE_FOR_MACROS = frozenset(
-    [
-        "sum",
-        "slice",
-        "pass",
-        "where",
-        "packedindex",
-        "gatherpacked",
-        "scatterpacked",
-        "reconciledynamicaxis",
-        "dynamicaxis",
-        "reduceelements",
-        "ncebasedcrossentropywithsoftmax",
-        "noisecontrastiveestimation",
-    ]
-)
+_FREE_FOR_MACROS = (
+    "sum", "slice", "pass", "where", "packedindex", "gatherpacked", "scatterpacked", "reconciledynamicaxis",
+    "reconcilemblayout", "dynamicaxis", "reduceelements", "ncebasedcrossentropywithsoftmax",
+)  # fmt: skip
 
 
 def is_function(name: str) -> bool:

@@ -13,6 +13,7 @@ from dtrain.builders.ndl.syntax import Assignment, Call, Macro, Statement, Word
 from dtrain.config.scalars import to_real
 from dtrain.errors import DtrainError, Location
 from dtrain.network import Group, Network, Node, create_node
+from dtrain.network.nodes.leaves import INPUTS
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ _TAGS = {
     "criteria": Group.CRITERION,
     "output": Group.OUTPUT,
 }
-_LISTS = {
+LISTS = {
     "featurenodes": Group.FEATURE,
     "labelnodes": Group.LABEL,
     "criterionnodes": Group.CRITERION,
@@ -31,7 +32,6 @@ _LISTS = {
     "evalnodes": Group.EVALUATION,
     "outputnodes": Group.OUTPUT,
 }
-_INPUTS = ("InputValue", "SparseInputValue")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Script:
                 self._ignore_option(option, scope.call)
         for application in applications:
             self._tag(application.call, application)
-        for name, group in _LISTS.items():
+        for name, group in LISTS.items():
             if name in assigned:
                 self._tag_list(self._top.symbols[name], group)
 
@@ -144,7 +144,7 @@ class Script:
         for option, hint in arguments.unused_options().items():
             self._ignore_option(option, application.call, hint)
         existing = self.network.find(node.name)
-        if existing and not (existing.operation in _INPUTS and node.operation in _INPUTS):
+        if existing and not (existing.operation in INPUTS and node.operation in INPUTS):
             raise arguments.error(f"the model already has a node '{existing.name}'; remove that one first")
         application.node = existing or self.network.add(node)
         self._links += [_Link(node, index, operand) for index, operand in enumerate(arguments.operands)]
@@ -173,7 +173,7 @@ class Script:
         """`new = old` at the top level renames the node. A name alone is only checked."""
         if name is None:
             self._node(reference)
-        elif name.lower() not in _LISTS and (node := self._find(reference)):
+        elif name.lower() not in LISTS and (node := self._find(reference)):
             if self.network.find(name) not in (None, node):
                 raise DtrainError(f"the model already has a node '{name}'", reference.word.location)
             if isinstance(self._resolver.value(reference), Node):

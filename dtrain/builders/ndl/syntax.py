@@ -18,6 +18,7 @@ _BETWEEN_ARGUMENTS = re.compile(r"(?:[\s,]|#.*)*")
 _BETWEEN_ITEMS = re.compile(r"(?:[\s,:]|#.*)*")
 _CALL = re.compile(r"([A-Za-z_]\w*)[^\S\n]*(?=\()")
 _KEY = re.compile(r"([A-Za-z_][\w.]*)[^\S\n]*=")
+_SECTION = re.compile(r"\[|\{\s*\w+\s*=")
 _STRING = re.compile(r'"([^"\n]*)"')
 # Words are cut out loosely, since they may be paths and MEL's patterns, and are judged where they are used.
 _WORD = re.compile(r'[^\s,;()\[\]{}="]+')
@@ -103,7 +104,7 @@ class _Parser:
             self._take(_SPACE)
             if _KEY.match(self._text, self._position):
                 raise DtrainError(f"'{key[1]}' has no value", location)
-            if self._next() != "[":
+            if not _SECTION.match(self._text, self._position):
                 return Assignment(key[1], self._expression(_WORD), location)
             start, self._position = self._position, group_end(self._source, self._position)
             return Section(key[1], self._source.slice(start + 1, self._position - 1), location)

@@ -1,0 +1,103 @@
+"""SimpleNetworkBuilder's rarer types, which no recorded case covers, and its refusals."""
+
+import math
+
+import pytest
+
+from dtrain.builders import find_builder
+from dtrain.config import parse_text
+from dtrain.errors import DtrainError
+from dtrain.network import Group, ancestors
+
+PLAIN = "trainingCriterion=CrossEntropyWithSoftmax; evalCriterion=ErrorPrediction"
+CLASSES = "trainingCriterion=ClassCrossEntropyWithSoftmax; evalCriterion=ClassCrossEntropyWithSoftmax; nbrClass=2"
+NOISE = "trainingCriterion=NoiseContrastiveEstimation; evalCriterion=NoiseContrastiveEstimation; noise_number=3"
+
+
+def build(keys):
+    return find_builder(parse_text(f"SimpleNetworkBuilder = [ {PLAIN}; {keys} ]", "job.cntk")).build()
+
+
+def trained(network):
+    nodes = ancestors(network.groups[Group.CRITERION])
+    return {node.name: node.shape for node in nodes if node.operation == "LearnableParameter"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (
+            "rnnType=simplernn; layerSizes=6:5:4:3; recurrentLayer=2",
+            {"U0": (5, 6), "B0": (5, 1), "U1": (4, 5), "W1": (4, 4), "W2": (3, 4)},
+        ),
+        (
+            "rnnType=LBLM; layerSizes=6:5:3; maOrder=2; recurrentLayer=1",
+            {"DD1": (6, 6), "DD2": (6, 6), "U0": (5, 6), "R1": (5, 5), "bi0": (5, 1), "W1": (3, 5)},
+        ),
+        (
+            "rnnType=LBLM; layerSizes=6:2:4:3; lookupTableOrder=2",
+            {"E0": (2, 3), "U1": (4, 4), "bi1": (4, 1), "W2": (3, 4)},
+        ),
+        (
+            "rnnType=NPLM; layerSizes=6:5:3; recurrentLayer=1",
+            {**{f"WXI{m}": (5, 6) for m in ("", 1, 2, 3, 4)}, "bi0": (5, 1), "W1": (3, 5)},
+        ),
+    ],
+)
+def test_parameters(keys, expected):
+    assert trained(build(keys)) == expected
+
+
+def test_conditional_lstm():
+    network = build(f"rnnType=CLSTM; layerSizes=6:5:4:6; lookupTableOrder=1; auxFeatDim=7; {CLASSES}")
+    assert [node.name for node in network.groups[Group.FEATURE]] == ["features", "binaryFeature"]
+    assert trained(network).items() >= {"AuxTrans0": (4, 7), "W2": (4, 6), "WeightForClassPostProb": (2, 4)}.items()
+    assert network["TrainNodeClassBasedCrossEntropy"].inputs[1] is network["PlusGlobalBias"]
+
+
+def test_noise_contrastive_lstm():
+    network = build(f"rnnType=NCELSTM; layerSizes=6:5:4:6; lookupTableOrder=1; directConnect=1; {NOISE}")
+    assert trained(network).items() >= {"D0": (4, 5), "SV0": (1, 1), "BiasVector": (1, 6), "W2": (4, 6)}.items()
+    assert network["labels"].shape == (8,)
+    assert network["BiasVector"].value == pytest.approx(-math.log(6))
+
+
+def test_a_constant_gate_keeps_its_unused_parameters():
+    network = build("rnnType=LSTM; layerSizes=3:4:2; constForgetGateValue=true")
+    parameters = {node.name for node in network if node.operation == "LearnableParameter"}
+    assert parameters - trained(network).keys() == {"WXF0", "WHF0", "WCF0", "bf0"}
+
+
+def test_one_dropout_follows_each_layer_and_stays_out_of_the_loop():
+    network = build("rnnType=LSTM; layerSizes=6:5:4:4:2; lookupTableOrder=1; recurrentLayer=2; addDropoutNodes=true")
+    assert sum(node.operation == "Dropout" for node in network) == 3
+    assert all(node.inputs[0].operation != "Dropout" for node in network if node.operation == "PastValue")
+
+
+def test_an_entry_that_is_behind_blocks_the_rest(caplog):
+    network = build("rnnType=LSTM; layerSizes=9:5:4:4:3; lookupTableOrder=1; recurrentLayer=1:2")
+    assert "U2" in network
+    assert "recurrentLayer 1:2 has no effect" in caplog.text
+
+
+def test_logistic_gets_probabilities():
+    assert build("layerSizes=2:1; trainingCriterion=logistic")["Logistic"].inputs[1].operation == "Sigmoid"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("layerSizes=3", "layerSizes = 3: give 2 to"),
+        ("layerSizes=3:2; rnnType=DEEPRNN", "DEEPRNN: this type is not supported"),
+        ("layerSizes=3:2; trainingCriterion=SequenceWithSoftmax", "not supported"),
+        (f"layerSizes=3:2; {CLASSES}", "needs rnnType = CLASSLSTM"),
+        ("layerSizes=3:2:3; rnnType=CLASSLM", "works only with ClassCrossEntropyWithSoftmax"),
+        (f"layerSizes=3:2:3; rnnType=CLASSLM; vocabSize=4; {CLASSES}", "vocabSize = 4: this must equal"),
+        (f"layerSizes=3:2:2:3; rnnType=CLASSLSTM; {CLASSES}", "lookupTableOrder of at least 1"),
+        ("layerSizes=7:2:2:3; rnnType=LSTM; lookupTableOrder=2", "multiple of this"),
+        ("layerSizes=6:2:3; rnnType=LSTM; lookupTableOrder=2", "size of an LSTM layer is missing"),
+    ],
+)
+def test_errors(keys, message):
+    with pytest.raises(DtrainError, match=message):
+        build(keys)
