@@ -91,6 +91,6 @@ def bilinear(width: int, location: Location | None) -> Initializer:
             wanted = format_shape((channels, width * width * channels))
             raise DtrainError(f"a bilinear kernel {width} wide must be {wanted}, not {format_shape(shape)}", location)
         ramp = 1 - np.abs(np.arange(width) - (width - 1) / 2) / ((width + 1) // 2)
-        return (np.eye(channels)[:, :, None, None] * np.outer(ramp, ramp)).reshape(shape[::-1])
+        return np.reshape(np.outer(np.eye(channels), np.outer(ramp, ramp)), shape[::-1])
 
     return fill

@@ -13,7 +13,7 @@ from dtrain.errors import DtrainError, Location
 
 _INDENT = "    "
 _OTHER_LANGUAGES = ("brainscriptnetworkbuilder", "experimentalnetworkbuilder")
-_NEEDS_QUOTES = re.compile(r"^$|^#|[\s;,]")
+_NEEDS_QUOTES = re.compile(r"^$|[\s;,#()\[\]{}]")
 
 
 def format_config(block: Block, origins: bool = False) -> str:

@@ -55,7 +55,9 @@ def test_a_subtree_with_a_loop_is_copied_within_its_model(edited):
 
 
 def test_one_source_overwrites_every_match(edited):
-    network = edited("A = Layer(x); B = Layer(x); V = Parameter(3, 3, init=fixedValue, value=2)\nCopy(V, *.W, copyFlag=value)")
+    network = edited(
+        "A = Layer(x); B = Layer(x); V = Parameter(3, 3, init=fixedValue, value=2)\nCopy(V, *.W, copyFlag=value)"
+    )
     assert all((network[f"{layer}.W"].value == 2).all() for layer in ("L1", "A", "B"))
 
 

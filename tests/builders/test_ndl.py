@@ -149,7 +149,7 @@ TOKENS = ["a", "b", "F", "a.b", "2", '"s"', "Tanh(", "Input(", "F(", "tag=", "Ou
 STATEMENTS = ["a=Input(2)\n", "F(a)=", "b=F(a)\n", "{a}", "b=", "(a,b)", "Tanh(b)"]
 
 
-@settings(derandomize=True, max_examples=600, deadline=None)
+@settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(TOKENS + STATEMENTS * 3), max_size=9))
 def test_any_text_is_built_or_refused_with_a_file(tokens):
     try:

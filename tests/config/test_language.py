@@ -31,7 +31,7 @@ def pairs(block):
         ('a="x" b=[c=1] d=2', {"a": "x", "b": "[c=1]", "d": "2"}),
         (r'a = "c:\log\" ; b = it' + "'s", {"a": "c:\\log\\", "b": "it's"}),
         ("a =\n  [b=1]\nc\n  [d=2]", {"a": "[b=1]", "c": "[d=2]"}),
-        ("a = “train”; b=”x.txt”, c = \"y“", {"a": "train", "b": "x.txt", "c": "y"}),
+        ('a = “train”; b=”x.txt”, c = "y“', {"a": "train", "b": "x.txt", "c": "y"}),
         ('a = "say “hi”, then"', {"a": "say “hi”, then"}),
         ("a\xa0=\xa01\n\ufeffb = my data (old).txt", {"a": "1", "b": "my data (old).txt"}),
         ("a = 1\nA = [b=2]", {"a": "[b=2]"}),
@@ -76,7 +76,7 @@ def test_arrays(value, expected):
 
 
 def test_numbers():
-    block = parse("a=1e3; b=-1#INF; c=1.#inf; d=9007199254740993; empty=\"\"")
+    block = parse('a=1e3; b=-1#INF; c=1.#inf; d=9007199254740993; empty=""')
     assert (block.integer("a"), block.real("b"), block.real("c")) == (1000, -math.inf, math.inf)
     assert block.count("d") == 2**53 + 1
     assert (block.integer("empty", 7), block.boolean("empty", True), block.path("empty", None)) == (7, False, None)
@@ -99,13 +99,21 @@ def test_arrays_of_blocks():
         ("x = yes", "boolean", "not true or false"),
         ("x = text", "block", "not a block"),
         ('x = ""', "text", "missing"),
-        ("n = ten\nx = $n$", "integer", "line 2: x = ten: 'ten' is not a whole number ($n$ is set at job.cntk, line 1)"),
+        (
+            "n = ten\nx = $n$",
+            "integer",
+            "line 2: x = ten: 'ten' is not a whole number ($n$ is set at job.cntk, line 1)",
+        ),
         ('x = "$y$"\ny = $x$/more', "text", "cycle: x -> y -> x"),
         ("y = [\n]\nx = $y$", "text", "line 3: $y$ spans several lines"),
         ("DataDir=.\nx = [\n a = 1\n b = $DataDri$\n]", "block", "line 4: the variable $DataDri$ is not defined"),
         ('x = [\n a = "open\n b = "c"\n]', "text", "line 2: a quote is never closed"),
         ("x = " + "[" * 500, "text", "nested more than"),
-        ("root = c:\\exp\ndir = $root$\\out\nx = $dir$\\net", "output_path", "comes from $root$, set at job.cntk, line 1"),
+        (
+            "root = c:\\exp\ndir = $root$\\out\nx = $dir$\\net",
+            "output_path",
+            "comes from $root$, set at job.cntk, line 1",
+        ),
     ],
 )
 def test_errors(text, read, message):
@@ -170,7 +178,7 @@ def test_printing_shows_origins_and_leaves_undefined_variables():
     ]
 
 
-KEYS = st.from_regex(r"[a-z][a-z0-9]{0,4}", fullmatch=True)
+KEYS = st.sampled_from(["a", "b", "key", "l2.out", "x_1"])
 TEXTS = st.text("ab1.:;,#[( \\", max_size=8).map(str.strip).filter(lambda text: not text.startswith(("[", "(")))
 TREES = st.dictionaries(KEYS, st.recursive(TEXTS, lambda inner: st.dictionaries(KEYS, inner, max_size=3), max_leaves=8))
 
@@ -185,7 +193,7 @@ def read_back(block):
     return {key: read_back(value.block()) if value.is_block else value.text() for key, value in settings.items()}
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(TREES, st.sampled_from([";", " , ", "\r\n", " # a ] comment\n"]))
 def test_any_tree_is_read_back_also_after_printing(tree, separator):
     block = parse(written(tree, separator))

@@ -13,7 +13,9 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("line", ["include=part.cntk", '   include = "part.cntk"  # shared', "include=job.cntk+part.cntk"])
+@pytest.mark.parametrize(
+    "line", ["include=part.cntk", '   include = "part.cntk"  # shared', "include=job.cntk+part.cntk"]
+)
 def test_included_values_keep_their_own_file_and_line(line):
     Path("job.cntk").write_text(f"t = [\n{line}\n after = 1\n]")
     Path("part.cntk").write_text("\n\ninside = 2\n")

@@ -99,7 +99,9 @@ def set_input(command: Command) -> None:
     index, operand = command.convert(command.arguments[1], to_count), _in_same_model(command, users, 2).node()
     for node in users.nodes():
         if index > len(node.inputs):
-            raise command.error(f"'{node.name}' has {len(node.inputs)} inputs, counted from 0, so none has index {index}")
+            raise command.error(
+                f"'{node.name}' has {len(node.inputs)} inputs, counted from 0, so none has index {index}"
+            )
         node.inputs[index : index + 1] = [operand]
 
 

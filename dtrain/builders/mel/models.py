@@ -46,7 +46,10 @@ def load_snippet(command: Command) -> None:
         sections, name = parse_sections(source), command.options["section"]
         loaded = (other for other in sections.texts("load", []) if other.lower() != name.lower())
         shared = (statement for other in loaded for statement in section(sections, other, command.location))
-        statements = [*(macro for macro in shared if isinstance(macro, Macro)), *section(sections, name, command.location)]
+        statements = [
+            *(macro for macro in shared if isinstance(macro, Macro)),
+            *section(sections, name, command.location),
+        ]
     else:
         statements = script_statements(source)
     command.session.open(command.arguments[0], Network(), command.location, statements)

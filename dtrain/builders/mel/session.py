@@ -51,7 +51,9 @@ class Pattern:
         if "*" not in self.text:
             return [(self.node(), existing.name) for existing in target.nodes()]
         head, _, tail = self.text.partition("*")
-        return [(node, new_head + node.name[len(head) : len(node.name) - len(tail)] + new_tail) for node in self.nodes()]
+        return [
+            (node, new_head + node.name[len(head) : len(node.name) - len(tail)] + new_tail) for node in self.nodes()
+        ]
 
 
 class Session:

@@ -115,8 +115,8 @@ class Arguments:
 
     def _convert(self, key: Key, symbol: Symbol, convert: Callable[[str], T]) -> T:
         value = self._resolver.value(symbol)
-        literal = value if isinstance(value, Reference) else symbol  # a word that happens to name a node is the word
-        if not isinstance(literal, Reference):
+        literal = value if isinstance(value, Reference) else self._resolver.last_word(symbol)
+        if literal is None:
             raise self.error(f"{_label(key)} must be one number or word")
         text = literal.word.text
         if literal.word.quoted and convert is not str:

@@ -9,7 +9,7 @@ from dtrain.builders.ndl.symbols import Application, Collection, Reference, Scop
 from dtrain.builders.ndl.syntax import Assignment, Call, Expression, Items, Macro, Section, Statement, Word
 from dtrain.errors import DtrainError
 
-MAX_CALLS = 200_000
+MAX_CALLS = 100_000
 MAX_DEPTH = 150
 
 

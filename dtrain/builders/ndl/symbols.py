@@ -68,6 +68,14 @@ class Resolver:
         assert symbol.call is not None
         raise DtrainError(f"the macro '{symbol.call.name}' makes no node", symbol.call.location)
 
+    def last_word(self, symbol: Symbol) -> Reference | None:
+        """The end of a chain of references that `value` has accepted, even if that word names a node."""
+        word = None
+        while isinstance(symbol, Reference) and symbol is not word:
+            word = symbol
+            symbol = (None if word.word.quoted else self._look_up(word, 0)) or word
+        return word
+
     def undefined(self, reference: Reference) -> DtrainError:
         """The error for a name that means nothing."""
         text, scope = reference.word.text, reference.scope
