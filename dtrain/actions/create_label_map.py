@@ -14,5 +14,5 @@ def run(block: Block, context: Context) -> None:
     reader = command.block("reader")
     create_label_maps = getattr(find_reader(reader), "create_label_maps", None)
     if create_label_maps is None:
-        raise reader.error("createLabelMap is for UCIFastReader; this reader cannot list its labels")
+        raise reader.error("createLabelMap is for UCIFastReader and ArrowReader; this reader cannot list its labels")
     create_label_maps(reader)

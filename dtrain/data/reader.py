@@ -112,8 +112,11 @@ class Reader(ABC):
                 data[number][stream] = slice_rows(whole, start, stop)
                 layouts[number][stream] = layout
                 start = stop
-        parts = zip(data, layouts, shares, strict=True)
-        return [Minibatch(*part, share.total_samples, share.total_rows, share.cursor) for *part, share in parts], size
+        minibatches = [
+            Minibatch(data[number], layouts[number], share.total_samples, share.total_rows, share.cursor)
+            for number, share in enumerate(shares)
+        ]
+        return minibatches, size
 
     def _read_with_gaps(self, stream: str, rows: Integers) -> StreamData:
         filled = rows >= 0

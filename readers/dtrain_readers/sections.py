@@ -118,3 +118,19 @@ def word_sections(block: Block) -> tuple[Block, Block, Block]:
         for unused in ("dim", "labelDim", "labelMappingFile", "beginSequence", "endSequence"):
             section.find(unused)
     return features[0], labels[0], labels[1]
+
+
+def separators(block: Block) -> tuple[bytes, bytes]:
+    """The custom delimiter of a table in text, if it has one, and its decimal point."""
+    delimiter, decimal_point = _character(block, "customDelimiter"), _character(block, "customDecimalPoint") or b"."
+    if delimiter == decimal_point:
+        raise block.require("customDelimiter").error("it must differ from the decimal point")
+    return delimiter, decimal_point
+
+
+def _character(block: Block, key: str) -> bytes:
+    text = block.text(key, "")
+    character = "\t" if text == "\\t" else text[:1]
+    if not character.isascii() or character.isdigit():
+        raise block.require(key).error("this must be an ASCII character other than a digit")
+    return character.encode()

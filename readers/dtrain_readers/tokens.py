@@ -23,7 +23,7 @@ BLOCK_BYTES = 1 << 19
 MAX_LINE_BYTES = 1 << 28
 _MAX_THREADS = 8
 
-_REAL = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+REAL = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _WHOLE = r"^[0-9]{1,19}$"
 
 
@@ -107,7 +107,7 @@ def parse_numbers(text: bytes, edges: Integers, wanted: Flags, dtype: DTypeLike)
     try:
         numbers = _strings(text, edges, valid).cast(target)
     except pa.ArrowInvalid:
-        pattern = _REAL if np.dtype(dtype).kind == "f" else _WHOLE
+        pattern = REAL if np.dtype(dtype).kind == "f" else _WHOLE
         matches = pc.match_substring_regex(_strings(text, edges), pattern).cast(pa.uint8())
         valid[:-1] &= _to_numpy(matches, np.bool_)
         numbers = _strings(text, edges, valid).cast(target)

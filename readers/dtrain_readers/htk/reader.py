@@ -22,7 +22,8 @@ from dtrain.data import (
 )
 from dtrain_readers.htk.features import Features
 from dtrain_readers.htk.labels import MISSING, Labels
-from dtrain_readers.htk.planners import plan_full_frames, plan_pieces, plan_single_utterances, plan_utterances
+from dtrain_readers.htk.planners import plan_full_frames, plan_single_utterances
+from dtrain_readers.lanes import plan_pieces, plan_utterances
 from dtrain_readers.sections import count_lanes, holds
 
 logger = logging.getLogger(__name__)
@@ -39,9 +40,10 @@ class HTKMLFReader(Reader):
         features, labels = _open_sections(block, context)
         self._memory = context.memory
         self._first = features[0]
-        self._sources: dict[str, Features | Labels] = {source.stream.name: source for source in (*features, *labels)}
+        sources: list[Features | Labels] = [*features, *labels]
+        self._sources = {source.stream.name: source for source in sources}
         usable = np.ones(len(self._first.lengths), np.bool_)
-        for source in [] if writing else self._sources.values():
+        for source in [] if writing else sources:
             for faulty, reason in self._mismatches(source):
                 if (faulty := faulty & usable).any():
                     usable &= ~faulty
@@ -53,7 +55,7 @@ class HTKMLFReader(Reader):
         super().__init__(
             block,
             context,
-            [source.stream for source in self._sources.values()],
+            [source.stream for source in sources],
             int(self._starts[-1]) if frame_mode else lengths,
             planner=planner,
             sample_bytes=sum(4 * source.width for source in features),

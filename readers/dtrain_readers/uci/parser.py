@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dtrain.data import ArrayStore, DtrainError
+from dtrain_readers.mappings import unknown_label
 from dtrain_readers.tokens import Lines, Tokens, first_true, parse_blocks, parse_numbers
 from dtrain_readers.uci.table import Columns, Table
 
@@ -94,10 +95,7 @@ def _parse_labels(table: Table, tokens: Tokens, stream: Columns, ids: Mapping[st
     labels = tokens.look_up(cells, ids)
     if (line := first_true(labels < 0)) is not None:
         assert stream.mapping
-        problem = (
-            f"is not a label in '{stream.mapping.path}'. Add it, or remove that file and let createLabelMap write it."
-        )
-        raise _cell_error(table, tokens, cells[line], problem)
+        raise _cell_error(table, tokens, cells[line], unknown_label(stream.mapping))
     return labels
 
 

@@ -1,14 +1,13 @@
 """The reader itself, and its minibatches."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from dtrain.data import (
     ArrayStore,
     Block,
     Categories,
-    DtrainError,
     Epoch,
     FramePlan,
     Integers,
@@ -19,13 +18,10 @@ from dtrain.data import (
     Stream,
     StreamData,
     plan_minibatches,
-    replacing,
     share_arrays,
 )
-from dtrain_readers.sections import NamedFile, number_words
+from dtrain_readers.mappings import read_mapping, write_mappings
 from dtrain_readers.uci.table import Table
-
-logger = logging.getLogger(__name__)
 
 
 class UCIFastReader(Reader):
@@ -39,10 +35,8 @@ class UCIFastReader(Reader):
         for columns in table.streams:
             name = columns.section.name
             if columns.mapping:
-                labels = _read_mapping(columns.mapping)
-                ids[name] = number_words(labels, columns.mapping)
-                note = f"the larger of labelDim and the {len(labels)} labels of '{columns.mapping.path}'"
-                streams.append(Stream(name, max(columns.section.count("labelDim", 0), len(labels)), note=note))
+                ids[name], stream = read_mapping(columns.section, columns.mapping)
+                streams.append(stream)
             else:
                 streams.append(Stream(name, columns.count))
 
@@ -68,28 +62,10 @@ class UCIFastReader(Reader):
         from dtrain_readers.uci.parser import list_labels
 
         table = Table.of(block)
-        mappings = [(columns, columns.mapping.path) for columns in table.streams if columns.mapping]
-        if not mappings:
-            raise block.error("the reader has no section of category labels, so there is no labelMappingFile to write")
-        for columns, path in mappings:
-            if path.exists():
-                logger.info(f"The label mapping file {path} exists, and is left as it is.")
-                continue
-            labels = list_labels(table, columns)
-            if not labels:
-                raise table.file.error("the file has no rows")
-            with replacing(path) as file:
-                file.write("".join(f"{label}\n" for label in labels).encode(errors="surrogateescape"))
-            logger.info(f"Wrote the {len(labels)} labels of '{columns.section.name}' to {path}")
-
-
-def _read_mapping(file: NamedFile) -> list[str]:
-    if not file.path.exists():
-        raise DtrainError(
-            f"the label mapping file '{file.path}' does not exist. The action createLabelMap writes it from the data.",
-            file.named_at,
-        )
-    return [label for label, _ in file.lines()]
+        mappings = [
+            (columns.mapping, partial(list_labels, table, columns)) for columns in table.streams if columns.mapping
+        ]
+        write_mappings(block, mappings)
 
 
 def _choose_planner(block: Block) -> Planner:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dtrain.data import Block
-from dtrain_readers.sections import NamedFile, dimension, split_sections
+from dtrain_readers.sections import NamedFile, dimension, separators, split_sections
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,7 @@ class Table:
         for stream in streams:
             if stream.section.path("file").resolve() != file.path.resolve():
                 raise stream.section.require("file").error(f"all sections must read the same file, '{file.path}'")
-        delimiter, decimal_point = _character(block, "customDelimiter"), _character(block, "customDecimalPoint") or b"."
-        if delimiter == decimal_point:
-            raise block.require("customDelimiter").error("it must differ from the decimal point")
-        return cls(file, streams, delimiter, decimal_point)
+        return cls(file, streams, *separators(block))
 
     @property
     def width(self) -> int:
@@ -55,11 +52,3 @@ def _label_columns(section: Block) -> Columns | None:
     for unused in ("labelDim", "labelMappingFile"):
         section.find(unused)
     return Columns(section, start, dimension(section)) if kind == "regression" else None
-
-
-def _character(block: Block, key: str) -> bytes:
-    text = block.text(key, "")
-    character = "\t" if text == "\\t" else text[:1]
-    if not character.isascii() or character.isdigit():
-        raise block.require(key).error("this must be an ASCII character other than a digit")
-    return character.encode()

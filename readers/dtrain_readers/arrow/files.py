@@ -1,0 +1,87 @@
+"""Parquet, Arrow IPC and CSV files, each as a stream of small record batches."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dtrain.data import DtrainError, Location
+from dtrain_readers.arrow.selection import TEXT_SUFFIXES
+
+BATCH_VALUES = 1 << 21
+
+_CSV_BLOCK_BYTES = 1 << 22
+
+# Takes a file's column names, and gives those that are needed.
+Choose = Callable[[list[str]], list[str]]
+
+
+def is_text(path: Path) -> bool:
+    return bool(TEXT_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:]))
+
+
+def read_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
+    """Batches with at least the chosen columns. Those of a CSV file are text, with nulls for empty fields."""
+    try:
+        with path.open("rb") as file:
+            magic = file.read(6)
+        if magic.startswith(b"PAR1"):
+            yield from _parquet_batches(path, choose)
+        elif magic == b"ARROW1" or magic.startswith(b"\xff\xff\xff\xff"):
+            yield from _ipc_batches(path, choose, random_access=magic == b"ARROW1")
+        elif is_text(path):
+            yield from _csv_batches(path, choose, delimiter)
+        else:
+            raise DtrainError("this is neither Parquet nor Arrow IPC, and not named .csv or .tsv", Location(str(path)))
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:300]
+        raise DtrainError(f"cannot read it: {cause}", Location(str(path))) from error
+
+
+def _parquet_batches(path: Path, choose: Choose) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    # With a buffer, not even a row group is held whole.
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        columns = choose(file.schema_arrow.names)
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            values = sum(group.column(column).num_values for column in range(group.num_columns))
+            rows = max(BATCH_VALUES * group.num_rows // max(values, 1), 1)
+            yield from file.iter_batches(rows, [number], columns, use_threads=False)
+
+
+def _ipc_batches(path: Path, choose: Choose, random_access: bool) -> Iterator[Any]:
+    with pa.memory_map(str(path)) as source:
+        file = pa.ipc.open_file(source) if random_access else pa.ipc.open_stream(source)
+        choose(file.schema.names)
+        for batch in map(file.get_batch, range(file.num_record_batches)) if random_access else file:
+            batch.validate(full=True)
+            rows = max(4 * BATCH_VALUES * batch.num_rows // max(batch.nbytes, 1), 1)
+            for start in range(0, batch.num_rows, rows):
+                yield batch.slice(start, rows)
+
+
+def _csv_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
+    import pyarrow.csv as csv
+
+    with pa.input_stream(path) as stream:
+        start = stream.read(_CSV_BLOCK_BYTES)
+    if b"\0" in start:
+        raise DtrainError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8", Location(str(path)))
+    header = next(iter(start.lstrip().splitlines()), b"")
+    delimiter = delimiter or max(",;\t|", key=lambda mark: header.count(mark.encode()))
+    reading = csv.ReadOptions(use_threads=False, block_size=_CSV_BLOCK_BYTES)
+    parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+    names = csv.read_csv(pa.py_buffer(header + b"\n"), reading, parsing).column_names
+    choose(names)
+    text = dict.fromkeys(names, pa.string())
+    converting = csv.ConvertOptions(column_types=text, check_utf8=False, null_values=[""], strings_can_be_null=True)
+    parsing.invalid_row_handler = lambda row: "error" if row.text.strip() else "skip"
+    for batch in csv.open_csv(path, reading, parsing, converting):
+        if all(column.null_count for column in batch.columns):  # Spreadsheets save empty rows as delimiters alone.
+            batch = batch.filter(functools.reduce(pc.or_, map(pc.is_valid, batch.columns)))
+        yield batch

@@ -1,0 +1,90 @@
+"""The reader itself."""
+
+from functools import partial
+
+import numpy as np
+
+from dtrain.data import (
+    ArrayStore,
+    Block,
+    Categories,
+    Integers,
+    Planner,
+    Purpose,
+    Reader,
+    ReaderContext,
+    Stream,
+    StreamData,
+    plan_minibatches,
+    share_arrays,
+)
+from dtrain_readers.arrow.selection import Selection
+from dtrain_readers.lanes import plan_pieces
+from dtrain_readers.mappings import write_mappings
+from dtrain_readers.sections import count_lanes
+
+
+class ArrowReader(Reader):
+    """Decodes the files once on each host, batch by batch, into memory that the ranks share.
+
+    Shuffled minibatches draw on many row groups, so without that copy every rank would decode all of them in every epoch.
+    """
+
+    def __init__(self, block: Block, context: ReaderContext) -> None:
+        selection = Selection.of(block)
+        mapped = {choice.section.name: labels for choice in selection.choices if (labels := choice.labels())}
+
+        def fill(store: ArrayStore) -> None:
+            from dtrain_readers.arrow.decoder import store_streams
+
+            store_streams(selection, {name: ids for name, (ids, _) in mapped.items()}, context.dtype, store)
+
+        arrays, _ = share_arrays(context.memory, fill)
+        self._values = {choice.section.name: arrays[f"values {choice.section.name}"] for choice in selection.choices}
+        sequences = {name: arrays[f"lengths {name}"] for name in self._values if f"lengths {name}" in arrays}
+        lengths = np.maximum.reduce(list(sequences.values())) if sequences else None
+        streams = []
+        for choice in selection.choices:
+            name = choice.section.name
+            own = None if lengths is None else sequences.get(name, np.broadcast_to(np.int64(1), len(lengths)))
+            if lengths is not None and own is not None and np.array_equal(own, lengths):
+                own = None
+            if name in mapped:
+                size, note = mapped[name][1].dimension, mapped[name][1].note
+            else:
+                size = choice.size or self._values[name].shape[1]
+                note = "each element of its list is a step of a sequence" if name in sequences else ""
+            streams.append(Stream(name, size, own, note))
+        truncated = block.boolean("truncated", False) and bool(sequences) and context.purpose is not Purpose.WRITE
+        super().__init__(
+            block,
+            context,
+            streams,
+            len(self._values[streams[0].name]) if lengths is None else lengths,
+            planner=_truncating_planner(block, streams) if truncated else plan_minibatches,
+            sample_bytes=sum(values[:1].nbytes for values in self._values.values()),
+            fixed_lanes=truncated,
+        )
+
+    def read(self, stream: str, rows: Integers) -> StreamData:
+        values = self._values[stream].take(rows, axis=0)
+        return Categories(values) if values.ndim == 1 else values
+
+    @staticmethod
+    def create_label_maps(block: Block) -> None:
+        """Writes the mapping files that do not exist yet."""
+        from dtrain_readers.arrow.decoder import list_labels
+
+        selection = Selection.of(block)
+        choices = selection.choices
+        write_mappings(
+            block, [(each.mapping, partial(list_labels, selection, each)) for each in choices if each.mapping]
+        )
+
+
+def _truncating_planner(block: Block, streams: list[Stream]) -> Planner:
+    if shorter := next((stream for stream in streams if stream.lengths is not None), None):
+        raise block.require("truncated").error(
+            f"sequences cannot be cut, as '{shorter.name}' has fewer samples in some"
+        )
+    return partial(plan_pieces, count_lanes(block, least=1))
