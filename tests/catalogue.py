@@ -1,10 +1,10 @@
 """Networks that between them use every primitive. Each function returns a criterion and a minibatch."""
 
 import numpy as np
-from networks import minibatch_for, ragged
 
 from dtrain.program.layout import Layout
 from dtrain.program.minibatch import Categories, SparseRows
+from networks import minibatch_for, ragged
 
 FRAMES = Layout.frames(7)
 SEQUENCES = ragged([3, 2], [6], [1, 1], [4])

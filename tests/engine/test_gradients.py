@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from catalogue import CATALOGUE, SEQUENCES
-from networks import Builder, check_backend, check_gradient, minibatch_for
 
+from catalogue import CATALOGUE, SEQUENCES
 from dtrain.backends import create_backend
+from networks import Builder, check_backend, check_gradient, minibatch_for
 
 
 @pytest.mark.parametrize("name", CATALOGUE)

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from dtrain.backends.backend import Array, HostBackend, Launch
-from dtrain.backends.reference.kernels import KERNELS
 from dtrain.backends.quantizer import Code, Quantizer
+from dtrain.backends.reference.kernels import KERNELS
 from dtrain.backends.reference.quantizer import ReferenceQuantizer
 from dtrain.program.kernels import Kernel
 
