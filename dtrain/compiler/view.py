@@ -63,7 +63,7 @@ class View:
         return tuple(([0] * len(shape) + own)[len(own) :])
 
     def matrix_strides(self) -> tuple[int, int] | None:
-        """The strides of one matrix with the last dimension across and all else, rows too, down; if BLAS could use it."""
+        """As one matrix with the last dimension across and all else, rows too, down; if BLAS could use that."""
         columns = self.shape[-1]
         height = math.prod(self.shape) // columns
         flat = self.reshaped((height, columns))

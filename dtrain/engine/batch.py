@@ -34,7 +34,7 @@ class StepBatch:
             if first is not layout and not np.array_equal(first.sequences[:, :3], layout.sequences[:, :3]):
                 other = next(other for other, other_axis in inputs if other_axis is axis)
                 raise node.error(
-                    f"its sequences differ in length from those of '{other.name}', so it needs a dynamic axis of its own"
+                    f"its sequences differ in length from those of '{other.name}', so it needs its own dynamic axis"
                 )
 
     def stream(self, node: Node) -> StreamData:

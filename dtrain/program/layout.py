@@ -54,7 +54,8 @@ class Layout:
     def sample_rows(self) -> Integers:
         """The row of each sample, sequence by sequence."""
         first_rows = np.maximum(self.sequences[:, 1], 0) * self.lanes + self.sequences[:, 0]
-        return np.repeat(first_rows, self.lengths) + counting_within(self.lengths) * self.lanes
+        rows: Integers = np.repeat(first_rows, self.lengths) + counting_within(self.lengths) * self.lanes
+        return rows
 
     @cached_property
     def owners(self) -> Integers:

@@ -38,7 +38,7 @@ StreamData = NDArray[Any] | Categories | SparseRows
 def to_dense(data: StreamData, dimension: int) -> NDArray[Any]:
     """Any kind of stream as an array (rows, dimension)."""
     if isinstance(data, Categories):
-        return np.equal.outer(data.indices, np.arange(dimension)).astype(np.float32)
+        return np.asarray(np.equal.outer(data.indices, np.arange(dimension)), np.float32)
     if isinstance(data, SparseRows):
         dense = np.zeros((len(data.offsets) - 1, dimension), data.values.dtype)
         np.add.at(dense, (data.entry_rows, data.columns), data.values)

@@ -1,12 +1,15 @@
 """The frame that every generated kernel is written in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtrain.backends.cpu.assembler import INTEGER, POINTER, Function, Symbol
-from dtrain.backends.cpu.native import element_type, vector_lanes
+from dtrain.backends.cpu.native import address_of, element_type, vector_lanes
 
 # Each thread has this much memory of its own, which a kernel may use as it likes.
 SCRATCH_BYTES = 4 << 20
@@ -23,6 +26,28 @@ class KernelFunction(Function):
     def operand(self, number: int) -> Symbol:
         return self.load(self._addresses, number, "ptr")
 
+    def setting(self, number: int) -> Symbol:
+        """One of the generator's `constants`."""
+        return self.load(self._addresses, -3 - number, "i64")
+
+    @property
+    def kept(self) -> Symbol:
+        """Memory that lasts from step to step of a loop, for work on operands that have no rows."""
+        return self.load(self._addresses, -1, "ptr")
+
+    @property
+    def is_keeping(self) -> Symbol:
+        return self.load(self._addresses, -1, "i64") > 0
+
+    @property
+    def is_repeat(self) -> Symbol:
+        """Whether an earlier step has filled `kept`."""
+        return self.load(self._addresses, -2, "i64") > 0
+
+    @cached_property
+    def machine_code(self) -> int:
+        return address_of(self)
+
     def share(self, length: Symbol | int, unit: int = 1) -> tuple[Symbol, Symbol]:
         """Where this part's share of a range begins and ends. Shares are cut at multiples of `unit`."""
         units = (self.integer(length) + (unit - 1)) // unit
@@ -36,3 +61,21 @@ class Generated:
 
     function: KernelFunction
     cycles_per_row: float
+    constants: Sequence[int] = ()
+    kept_elements: int = 0
+
+
+class Arguments:
+    """What a KernelFunction finds around its first argument. The arrays live as long as this does."""
+
+    def __init__(
+        self,
+        operands: Sequence[NDArray[Any]],
+        constants: Sequence[int],
+        kept: NDArray[Any] | None = None,
+        is_repeat: bool = False,
+    ) -> None:
+        before = [*reversed(constants), is_repeat, 0 if kept is None else kept.ctypes.data]
+        self._arrays = operands, kept
+        self._table = np.array([*before, *(operand.ctypes.data for operand in operands)], np.int64)
+        self.address = int(self._table[len(before) :].ctypes.data)

@@ -103,10 +103,10 @@ def _dropout(lowering: Lowering, node: Node, x: Value) -> Value:
     if x.axis is None:
         raise node.error(f"{node.operands[0].describe()} must have a value for each sample")
     seed = zlib.crc32(node.name.lower().encode(errors="replace")) % p.INDEX_LIMIT
-    position = [lowering.table(x.axis, _position_digit, digit) for digit in (1, 0)]
+    position = [lowering.table(x.axis, _position_digit, unit) for unit in (p.INDEX_LIMIT, 1)]
     chance = p.uniform(seed, *position, p.element_number(x.shape))
     return x * p.where(chance < rate, 0.0, 1 / (1 - rate))
 
 
-def _position_digit(layout: Layout, digit: int) -> ArrayLike:
-    return layout.positions // p.INDEX_LIMIT**digit % p.INDEX_LIMIT
+def _position_digit(layout: Layout, unit: int) -> ArrayLike:
+    return layout.positions // unit % p.INDEX_LIMIT

@@ -81,16 +81,12 @@ def _past_value(lowering: Lowering, node: Node, *initial: Value) -> Value:
     state = p.external(node.name, shapes.dimensions(node.shape), state_axis)
     lowering.carried[node] = Carry(state, axis, steps)
 
+    def kept(batch: Batch) -> tuple[ArrayLike, ArrayLike]:
+        return _kept(batch.layout(axis), steps, state_rows(batch))
+
     def keep_last_steps() -> None:
-        new, old = (
-            lowering.fed(
-                "kept",
-                (),
-                state_axis,
-                lambda batch, part=part: _kept(batch.layout(axis), steps, state_rows(batch))[part],
-            )
-            for part in range(2)
-        )
+        new = lowering.fed("new rows", (), state_axis, lambda batch: batch.once(kept)[0])
+        old = lowering.fed("old rows", (), state_axis, lambda batch: batch.once(kept)[1])
         x = lowering.values[node.operands[0]]
         lowering.assignments[state] = p.where(new < 0.0, p.gather(state, old), p.gather(x, new))
 
@@ -111,6 +107,5 @@ def _kept(layout: Layout, steps: int, state_rows: int) -> tuple[ArrayLike, Array
     rows = np.arange(state_rows)
     lane, step = rows // steps - layout.first_lane, rows % steps + layout.steps - steps
     is_own = (lane >= 0) & (lane < layout.lanes)
-    return np.where(is_own & (step >= 0), step * layout.lanes + lane, -1), np.where(
-        is_own & (step < 0), rows + layout.steps, rows
-    )
+    new = np.where(is_own & (step >= 0), step * layout.lanes + lane, -1)
+    return new, np.where(is_own & (step < 0), rows + layout.steps, rows)
