@@ -129,11 +129,10 @@ class EpochPass:
         self._trainee.updater.reset()
 
     def request(self) -> Request:
-        request = self._around.alarms.request()
+        if self._is_trial:
+            return self._around.alarms.request_in_trial()
         # Each run trains on at least one minibatch, so that requeuing gets somewhere however little time there is.
-        if request and (self._minibatches == self._resumed_at or (self._is_trial and request is Request.CHECKPOINT)):
-            return Request.NONE
-        return request
+        return self._around.alarms.request() if self._minibatches > self._resumed_at else Request.NONE
 
     def heed(self, request: Request) -> None:
         self._around.interrupt(request, None if self._is_trial else self._state())

@@ -34,6 +34,7 @@ class ModelFiles:
 
     def __init__(self, path: Path, settings: SGDSettings) -> None:
         self.final = path
+        self.final_epoch = max(1, settings.max_epochs)  # the number that stands for it, as 0 is the untrained model
         self.partial = self._beside(".partial.ckp")  # the newest checkpoint from mid-epoch
         self.previous = self._beside(".previous.ckp")  # the one before the newest, should that be damaged
         self._afresh = self._beside(".afresh")  # while it exists, models older than it are an earlier run's
@@ -41,15 +42,16 @@ class ModelFiles:
         self._fingerprints: set[int] = set()
 
     def model(self, epoch: int) -> Path:
-        return self.final if 0 < epoch == self._settings.max_epochs else self._beside(f".{epoch}")
+        return self.final if epoch == self.final_epoch else self._beside(f".{epoch}")
 
     def checkpoint(self, epoch: int) -> Path:
         return self._beside(".ckp" if epoch == self._settings.max_epochs else f".{epoch}.ckp")
 
     def newest_epoch(self) -> int | None:
-        """The last epoch whose model is not older than that of the epoch before. `maxEpochs` means `modelPath`."""
-        last = self._settings.max_epochs
-        paths = {epoch: self.model(epoch) for epoch in self._numbered() if epoch < last} | {last: self.final}
+        """The last epoch whose model is not older than that of the epoch before."""
+        paths = {
+            epoch: self.model(epoch) for epoch in [*self._numbered(), self.final_epoch] if epoch <= self.final_epoch
+        }
         times = {epoch: path.stat().st_mtime_ns for epoch, path in paths.items() if path.is_file()}
         since = self._afresh.stat().st_mtime_ns if self._afresh.exists() else 0
         current = (epoch for epoch, written in times.items() if written >= max(since, times.get(epoch - 1, 0)))
@@ -80,8 +82,9 @@ class ModelFiles:
     def reopen(self, epoch: int) -> None:
         """Make the final files those of an epoch, so that training can go on."""
         final_checkpoint = self._beside(".ckp")
-        with replacing(self.checkpoint(epoch)) as copy, final_checkpoint.open("rb") as original:
-            shutil.copyfileobj(original, copy)
+        if epoch:
+            with replacing(self.checkpoint(epoch)) as copy, final_checkpoint.open("rb") as original:
+                shutil.copyfileobj(original, copy)
         _rename(self.final, self.model(epoch))
         _remove([final_checkpoint])
 

@@ -43,7 +43,7 @@ def _decide(files: ModelFiles, settings: SGDSettings, make_mode: bool) -> Start 
         log.info("Training from the start, as %s.", reason)
         files.begin(None, None)
         return Start()
-    if epoch == settings.max_epochs and (epoch := _reopen(files, settings.max_epochs)) is None:
+    if epoch == files.final_epoch and (epoch := _reopen(files, settings.max_epochs)) is None:
         return None
 
     start = _latest_start(files, epoch)
@@ -91,15 +91,20 @@ def _latest_start(files: ModelFiles, epoch: int) -> Start:
 
 def _start_after(files: ModelFiles, epoch: int) -> Start:
     """The newest sound checkpoint that goes with an epoch's model."""
+    spare = Start(epoch)
     for path in (files.partial, files.previous):
         checkpoint = _readable(path)
-        if checkpoint and checkpoint.progress.epochs_done == epoch:
-            if not checkpoint.is_mid_epoch or files.fingerprint(epoch) in checkpoint.continues:
-                return Start(epoch, None, checkpoint, path)
+        if not checkpoint or checkpoint.progress.epochs_done != epoch:
+            continue
+        if not checkpoint.is_mid_epoch:
+            spare = Start(epoch, None, checkpoint, path)
+        elif files.fingerprint(epoch) in checkpoint.continues:
+            return Start(epoch, None, checkpoint, path)
+        else:
             log.warning("'%s' is not used, since '%s' has changed.", path, files.model(epoch))
     checkpoint = _readable(files.checkpoint(epoch)) if epoch else None
     if not checkpoint or checkpoint.is_mid_epoch:
-        return Start(epoch)
+        return spare
     checkpoint.progress.epochs_done = epoch  # users rename these files, and the name rules
     return Start(epoch, None, checkpoint, files.checkpoint(epoch))
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from dtrain.config import Block, Setting
+from dtrain.config import Block, Setting, parse_text
 from dtrain.errors import suggestion
 from dtrain.training.figures import Cadence
 from dtrain.training.rules import Rule, read_rule
@@ -172,7 +172,7 @@ class SGDSettings:
             least_rate=read_non_negative(block, "minLearningRatePerSample", 1e-9),
             momenta=read_momenta(block),
             update=UpdateSettings.read(block),
-            adjust=AutoAdjust.read(block.optional_block("AutoAdjust") or block),
+            adjust=AutoAdjust.read(block.optional_block("AutoAdjust") or parse_text("", "AutoAdjust")),
             dropout_rates=read_reals(block, "dropoutRate", 0, lambda rate: 0 <= rate < 1, "a rate in [0, 1)"),
             normalization_constants=_read_time_constants(block, "batchNormalizationTimeConstant"),
             blend_constants=_read_time_constants(block, "batchNormalizationBlendTimeConstant"),

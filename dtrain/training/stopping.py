@@ -38,6 +38,7 @@ class Alarms:
         self._stop_at = self._deadline
         self._save_at = time.monotonic() + period
         self._signal: signal.Signals | None = None
+        self._has_saved = False
 
     @classmethod
     def read(cls, block: Block, started: float) -> "Alarms":
@@ -52,6 +53,11 @@ class Alarms:
             return Request.STOP
         return Request.CHECKPOINT if now >= self._save_at else Request.NONE
 
+    def request_in_trial(self) -> Request:
+        """A search starts over after a stop, so the time limit ends one only in a run that has got somewhere."""
+        stops = self._signal is not None or (self._has_saved and self.request() is Request.STOP)
+        return Request.STOP if stops else Request.NONE
+
     def reason(self) -> str | None:
         """Why this rank wants to stop, if it does."""
         if self._signal is not None:
@@ -63,7 +69,7 @@ class Alarms:
         began = time.monotonic()
         yield
         now = time.monotonic()
-        self._save_at = now + self._period
+        self._has_saved, self._save_at = True, now + self._period
         self._stop_at = min(self._stop_at, self._deadline - 2 * (now - began))
 
     @contextmanager
@@ -73,10 +79,6 @@ class Alarms:
         handlers = {number: signal.signal(number, self._note_signal) for number in caught}
         try:
             yield
-        except Stopped:
-            # Launchers and schedulers repeat their signals, and one more must not change the exit status.
-            handlers = dict.fromkeys(caught, signal.SIG_IGN) if self._signal is not None else handlers
-            raise
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)

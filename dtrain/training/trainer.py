@@ -1,7 +1,9 @@
 """The loop over epochs: planning, training, validating, adjusting and saving."""
 
+import json
 import logging
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
@@ -52,6 +54,7 @@ class Training:
 def train(training: Training, start: Start) -> None:
     """Train up to the last epoch, or raise Stopped. All ranks call this together."""
     network, settings, communicator = training.network, training.settings, training.communicator
+    _check_same_network(network, communicator)
     reported = reported_nodes(network, settings)
     size = 0 if settings.precompute_on_all_data else settings.epoch_size
     data = Epoch(0, size, settings.minibatch_sizes.at(1), communicator.rank, communicator.size)
@@ -68,6 +71,14 @@ def train(training: Training, start: Start) -> None:
     if precomputed or start.network is None:
         communicator.on_first_rank(lambda: save_model(network, training.files.model(start.epoch)))
     trainer.run(start)
+
+
+def _check_same_network(network: Network, communicator: Communicator) -> None:
+    graph = [[node.name, node.operation, node.shape, *(source.name for source in node.operands)] for node in network]
+    first, *others = communicator.gather_all(zlib.crc32(json.dumps(graph).encode()))
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise DtrainError(f"ranks 0 and {rank} have different networks; they must read the same files")
 
 
 class _Trainer:
@@ -205,7 +216,7 @@ class _Trainer:
         log.info("Loading (rolling back to) previous model with best training-criterion value: %s.", model)
         self._trainee.restore_model(load_model(model))
         checkpoint = read_checkpoint(path) if epoch and path.exists() else None
-        self._trainee.restore_update_state(checkpoint and self._own_state(checkpoint))
+        self._trainee.restore_update_state(self._own_state(checkpoint) if checkpoint else None)
         kept = checkpoint.progress if checkpoint else replace(progress, samples_seen=0, best_criterion=math.inf)
         self._progress = replace(kept, epochs_done=epoch, window=[], reducing=progress.reducing)
 
