@@ -13,8 +13,6 @@ from dtrain.network import Network, Node
 
 log = logging.getLogger(__name__)
 
-_BRAINSCRIPT_KEYS = ("brainscriptnetworkbuilder", "experimentalnetworkbuilder")
-
 
 def saved_network(block: Block, context: Context) -> Network:
     """The model at `modelPath`, in the job's precision."""
@@ -27,7 +25,7 @@ def saved_or_built_network(block: Block, context: Context) -> Network:
     builder, path = find_builder(block), block.path("modelPath", None)
     if builder is None:
         return saved_network(block, context)
-    if path is not None and builder.key.lower() not in _BRAINSCRIPT_KEYS:
+    if path is not None and not builder.is_brainscript:
         if path.exists():
             return saved_network(block, context)
         log.warning("The model '%s' does not exist. Using the untrained network of %s.", path, builder.key)

@@ -13,10 +13,8 @@ from dtrain.training.figures import Figure
 def run(block: Block, context: Context) -> None:
     network = saved_or_built_network(block, context)
     nodes = reported_nodes(block, network)
-    reader_block = block.block("reader")
-    if not reader_block.find("randomize", inherit=False):
-        reader_block = reader_block.overridden(randomize="none")
-    context.results.extend(measure(network, nodes, context.reader(reader_block, Purpose.TEST), block, context))
+    reader = context.reader(block.block("reader"), Purpose.TEST)
+    context.results.extend(measure(network, nodes, reader, block, context))
 
 
 def reported_nodes(block: Block, network: Network, *, strict: bool = False) -> list[Node]:

@@ -63,10 +63,10 @@ def _needed(task: Task, written: Written) -> Iterator[Setting]:
         return  # it is finished, and will not touch its data
     if training and (training.resumes or written.includes_epoch_of(training.model)):
         keys = []
-    elif builder and not training:
+    elif builder and not training and (builder.is_brainscript or task.action.module != "edit"):
         keys = []  # the builder may stand in for the file
-    elif builder and builder.key.lower() == "ndlnetworkbuilder":
-        yield from _present(block.block(builder.key), ["networkDescription"])
+    elif builder and training and builder.key == "NDLNetworkBuilder":
+        yield from _present(builder.setting.block(), ["networkDescription"])
     yield from _present(block, [key for key in keys if not (written.any_model and key in _MODEL_KEYS)])
     if task.action.computes:
         for key in ("reader", "cvReader") if training else ("reader",):
