@@ -51,7 +51,7 @@ class TextFormat:
         kind = block.choice("type", kinds) if block.find("type", inherit=False) else Kind.REAL
         precision = block.text("precisionFormat", "")
         if not _PRECISION.fullmatch(precision):
-            problem = f"precisionFormat is '{precision}', but must be a width, a precision or both, as in 10, .2 or 9.4"
+            problem = "this must be a width, a precision or both, as in 10, .2 or 9.4"
             raise block.require("precisionFormat").error(problem)
         return cls(
             kind,

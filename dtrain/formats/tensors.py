@@ -8,22 +8,37 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from dtrain.errors import DtrainError, Location
 from dtrain.files import replacing
 
-# All goes under one key, because safetensors writes several in an order that differs from run to run.
 _METADATA_KEY = "dtrain"
 
 
 def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]], document: Any) -> None:
-    """Replaces `path` in one step. Equal contents give equal bytes."""
+    """Replaces `path` in one step. Equal contents give equal bytes.
+
+    The library would first make two copies of all arrays in memory, so they are written from here.
+    """
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     envelope = json.dumps({"checksum": _checksum(arrays, document), "document": document})
+    header: dict[str, Any] = {"__metadata__": {_METADATA_KEY: envelope}}
+    names, end = (
+        sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)),
+        0,
+    )  # the widest first keeps all aligned
+    for name in names:
+        array, start = arrays[name], end
+        end += array.nbytes
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
     with replacing(path) as file:
-        file.write(safetensors.numpy.save(arrays, {_METADATA_KEY: envelope}))
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(arrays[name].reshape(-1).data)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], Any]:
