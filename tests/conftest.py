@@ -14,6 +14,7 @@ CONFIGS = Path(__file__).parent.parent / "configs"
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="the deviceId for the conformance cases, such as 0 for the first GPU")
+    parser.addoption("--fault-rounds", type=int, default=2, help="how often the fault test kills a rank")
 
 
 @pytest.fixture

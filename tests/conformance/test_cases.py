@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+
 from jobs import run_dtrain
 
 CASES = Path(__file__).parent / "cases"

@@ -1,0 +1,150 @@
+"""CNTK's binary models: the layouts that no conformance case has, and damaged files."""
+
+import random
+import struct
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dtrain.errors import DtrainError
+from dtrain.formats import load_model
+from dtrain.formats.dbn import read_dbn
+from dtrain.network import find_definition
+
+CASES = Path(__file__).parent.parent / "conformance/cases"
+MODELS = sorted(path for path in CASES.glob("legacy/*/model.*") if not path.parent.name.startswith("error"))
+
+
+def text(*strings):
+    return "".join(f"{string}\0" for string in strings).encode("utf-16-le")
+
+
+def pack(codes, *values):
+    return struct.pack(f"<{codes}", *values)
+
+
+def shape(*dimensions):
+    return pack("I" * (len(dimensions) + 1), len(dimensions), *dimensions)
+
+
+def matrix(values, code="f"):
+    head = text("BMAT") + pack("Q", struct.calcsize(code)) + text("unnamed") + pack("iQQ", 0, len(values), 1)
+    return b"d" + head + pack(code * len(values), *values) + text("EMAT")
+
+
+def parameter(name, values):
+    return "LearnableParameter", name, pack("f", 1) + shape(len(values)) + matrix(values), []
+
+
+def features(version, size=2):
+    later = pack("I", 0) * (version >= 8) + pack("f", 0) * (version >= 10)
+    return "InputValue", "x", pack("QQ", 0, 0) + shape(size) + later, []
+
+
+def load(folder, version, *nodes):
+    """Loads a file made of nodes (operation, name, payload, inputs)."""
+    parts = [text("BCN"), (text("BVersion") + pack("Q", version) + text("EVersion")) * (version > 1)]
+    parts += pack("Q", len(nodes)), text("BNodeList")
+    parts += [text("float") * (version >= 7) + text(kind, name) + payload for kind, name, payload, _ in nodes]
+    parts += [text("ENodeList", "BRelation")]
+    parts += [text(name) + pack("Q", len(inputs)) + text(*inputs) for _, name, _, inputs in nodes]
+    (folder / "model").write_bytes(b"".join(parts) + text("ERelation", "BRootNodes", "ERootNodes", "ECN"))
+    return load_model(folder / "model")
+
+
+def test_version_1_with_an_image_of_2015(tmp_path):
+    network = load(
+        tmp_path,
+        1,
+        ("Delay", "d", pack("iQQ", 2, 24, 0), ["x"]),
+        ("InputValue", "x", pack("5Q", 24, 0, 2, 3, 4), []),
+        ("LearnableParameter", "W", pack("?QQ", False, 2, 1) + matrix([1, 2], "d"), []),
+    )
+    assert network["x"].shape == (4, 2, 3)
+    assert (network["d"].attributes["time_step"], network["d"].attributes["initial"]) == (2, 0.1)
+    assert network["W"].attributes["multiplier"] == 0
+    np.testing.assert_array_equal(network["W"].value, np.array([[1.0, 2.0]]), strict=True)
+
+
+def test_the_precision_of_an_old_file_is_that_of_its_first_matrix(tmp_path):
+    weights = "LearnableParameter", "W", pack("f", 1) + shape(1) + matrix([1], "d"), []
+    network = load(
+        tmp_path, 4, ("PastValue", "d", pack("i", 1) + shape(2) + pack("d", 0.3), ["x"]), features(4), weights
+    )
+    assert network["d"].attributes["initial"] == 0.3
+
+
+@pytest.mark.parametrize(("storage", "indices", "offsets"), [(6, (1, 0), (0, 1, 1, 2)), (7, (2, 0), (0, 1, 2))])
+def test_a_sparse_matrix(tmp_path, storage, indices, offsets):
+    values = (5, 7) if storage == 6 else (7, 5)
+    body = pack("iQQQff", storage, 2, 3, 2, *values) + pack("Q" * (2 + len(offsets)), *indices, *offsets)
+    payload = pack("f", 1) + shape(2, 3) + b"s" + text("BMAT") + pack("Q", 4) + text("m") + body + text("EMAT")
+    network = load(tmp_path, 14, ("LearnableParameter", "W", payload, []))
+    np.testing.assert_array_equal(network["W"].value.T, [[0, 0, 7], [5, 0, 0]])
+
+
+@pytest.mark.parametrize(("version", "seed"), [(15, b""), (16, pack("IQ", 9, 0)), (16, pack("QQ", 9, 0))])
+def test_dropout_of_cntk_2(tmp_path, version, seed):
+    network = load(tmp_path, version, ("Dropout", "d", seed, ["x"]), features(version))
+    assert network["d"].shape == (2,)
+
+
+def test_slices_of_cntk_2(tmp_path):
+    network = load(tmp_path, 27, ("Slice", "s", pack("iqqii", 1, -3, 2, 1, 1), ["x"]), features(27, 5))
+    assert network["s"].shape == (2,)
+    with pytest.raises(DtrainError, match=r"a slice with a step.*Slice node 's'"):
+        load(tmp_path, 27, ("Slice", "s", pack("iqqii", 1, 0, 4, 1, 2), ["x"]), features(27, 5))
+
+
+@pytest.mark.skipif(not find_definition("BatchNormalization"), reason="needs the BatchNormalization node")
+@pytest.mark.parametrize(
+    ("version", "payload"),
+    [(5, pack("ii??diQd?", 0x10004, 0, 0, 0, 50, 1, 3, 0.01, 1)), (8, pack("?ddiQd?", 0, 50, 0, 1, 3, 0.01, 1))],
+)
+def test_an_old_inverse_deviation_becomes_a_variance(tmp_path, version, payload):
+    parameters = [parameter(name, [2, 0, 20]) for name in "sbmv"]
+    network = load(tmp_path, version, ("BatchNormalization", "n", payload, "xsbmv"), features(version, 3), *parameters)
+    np.testing.assert_allclose(network["v"].value, [0.24, 0, 0], rtol=1e-6)
+    assert network["n"].attributes["samples_seen"] == 48
+
+
+def test_a_cycle_is_refused(tmp_path):
+    with pytest.raises(DtrainError, match=r"model: the loop through 'a', 'b'"):
+        load(tmp_path, 14, ("Tanh", "a", b"", ["b"]), ("Tanh", "b", b"", ["a"]))
+
+
+def mutations(data, chance, count):
+    for _ in range(count):
+        place = chance.randrange(len(data))
+        huge = pack("Q", chance.choice([2**64 - 1, 2**63, 2**40, 2**32 - 1, 2**31 - 1, 2**28, 0]))
+        yield data[:place] + chance.choice(
+            [
+                b"",
+                data[place + chance.randint(1, 9) :],
+                bytes([chance.randrange(256)]) + data[place + 1 :],
+                huge[:4] + data[place + 4 :],
+                huge + data[place + 8 :],
+            ]
+        )
+
+
+@pytest.mark.parametrize("original", [*MODELS, CASES / "actions/convertdbn/net.dbn"], ids=lambda path: path.parent.name)
+def test_damaged_files_load_or_are_refused_in_little_memory(tmp_path, original):
+    read = read_dbn if original.suffix == ".dbn" else load_model
+    path, refused = tmp_path / "damaged", 0
+    read(original)
+    tracemalloc.start()
+    try:
+        for data in mutations(original.read_bytes(), random.Random(original.parent.name), 60):
+            path.write_bytes(data)
+            try:
+                read(path)
+            except DtrainError as error:
+                assert str(path) in str(error)
+                refused += 1
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+    assert refused >= 20

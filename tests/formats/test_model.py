@@ -1,0 +1,112 @@
+"""dtrain's own model file."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from dtrain.errors import DtrainError
+from dtrain.formats import load_model, save_model
+from dtrain.formats.tensors import read_tensors, write_tensors
+from dtrain.network import Group
+
+# Saved by the first release. Every later one must read it, so never write it anew.
+VERSION_1 = Path(__file__).with_name("version-1.dnn")
+
+
+def graph(network):
+    nodes = [(n.name, n.operation, [i.name for i in n.inputs], n.attributes, n.shape) for n in network]
+    return nodes, {group: [node.name for node in members] for group, members in network.groups.items()}
+
+
+def test_version_1_loads():
+    network = load_model(VERSION_1)
+    np.testing.assert_array_equal(network["W"].value.T, [[1, 2, 3], [4, 5, 6]])
+    assert network["W"].attributes["multiplier"] == 0.5
+    assert network["mean"].value.tolist() == [0.25, 0.5, 0.75]
+    assert network["spread"].value is None
+    assert network["previous"].inputs == [network["h"]]
+    assert network["previous"].attributes["initial"] == 0.25
+    assert network["h"].shape == (2,)
+    assert network.groups[Group.CRITERION] == [network["ce"]]
+
+
+@pytest.mark.parametrize("name", ["W", "__metadata__", 'a "b"\n/é', "latin\udce9"])
+def test_a_saved_model_comes_back_the_same(tmp_path, name):
+    network = load_model(VERSION_1, dtype=np.float64)
+    network.rename(network["W"], name)
+    network[name].value /= 3
+    save_model(network, tmp_path / "a")
+    loaded = load_model(tmp_path / "a")
+    assert graph(loaded) == graph(network)
+    np.testing.assert_array_equal(loaded[name].value, network[name].value, strict=True)
+    assert loaded[name].value.flags.writeable
+    save_model(loaded, tmp_path / "b")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_a_cut_or_a_flipped_bit_is_noticed(tmp_path):
+    data, path, chance = VERSION_1.read_bytes(), tmp_path / "model.dnn", random.Random(1)
+    for place in [*chance.sample(range(len(data)), 150), *range(len(data) - 36, len(data))]:
+        for damaged in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(DtrainError, match=r"model\.dnn"):
+                load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("h", {"inputs": ["h"]}, "loop"),
+        ("h", {"inputs": ["nowhere"]}, "nowhere"),
+        ("h", {"inputs": "sum"}, "damaged"),
+        ("h", {"inputs": []}, "takes 1"),
+        ("h", {"operation": "Swizzle"}, "Swizzle"),
+        ("h", {"name": "w"}, "in use"),
+        ("h", {"tensor": "W"}, "store none"),
+        ("W", {"tensor": "gone"}, "gone"),
+        ("W", {"attributes": {"shape": [2**40, 3]}}, "model.dnn"),
+        ("W", {"attributes": {"shape": "23"}}, "model.dnn"),
+        ("W", {"attributes": {"name": 1}}, "damaged"),
+        ("previous", {"attributes": {"initial": "0); launch("}}, "initial"),
+    ],
+)
+def test_a_hostile_graph_with_a_good_checksum_is_refused(tmp_path, name, change, message):
+    arrays, document = read_tensors(VERSION_1)
+    next(entry for entry in document["nodes"] if entry["name"] == name).update(change)
+    write_tensors(tmp_path / "model.dnn", arrays, document)
+    with pytest.raises(DtrainError, match=message):
+        load_model(tmp_path / "model.dnn")
+
+
+def foreign(metadata):
+    return safetensors.numpy.save({"w": np.zeros(2)}, metadata)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "empty"),
+        (b"\x08\x01\x12\x04CNTK" + bytes(50), "CNTK 2's Python"),
+        (foreign(None), "not one that dtrain saved"),
+        (foreign({"dtrain": "[" * 100_000}), "damaged"),
+        (foreign({"dtrain": json.dumps([1])}), "damaged"),
+        (b"\xff" * 8 + b"{}", "damaged"),
+    ],
+    ids=["empty", "protobuf", "foreign", "deep", "list", "huge header"],
+)
+def test_other_files_are_named_for_what_they_are(tmp_path, data, message):
+    (tmp_path / "model").write_bytes(data)
+    with pytest.raises(DtrainError, match=message):
+        load_model(tmp_path / "model")
+
+
+def test_a_newer_version_and_a_checkpoint_are_refused(tmp_path):
+    arrays, document = read_tensors(VERSION_1)
+    for change, message in [({"version": 2}, "version 2.*newer dtrain"), ({"format": "other"}, "checkpoint")]:
+        write_tensors(tmp_path / "model", arrays, document | change)
+        with pytest.raises(DtrainError, match=message):
+            load_model(tmp_path / "model")
