@@ -1,6 +1,7 @@
 """The `dtrain` command: arguments in, exit status out. The one place that turns an error into a message."""
 
 import logging
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -45,6 +46,7 @@ class Failure(TypedDict):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Gives 0 or 75. After an error it ends all ranks with status 1, and does not return."""
+    owns_process = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments:
         print(USAGE, file=sys.stderr)
@@ -54,8 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             communicator = connect()
             job_log.rank = communicator.rank
+            if owns_process:  # a scheduler's warning means something only to training, which listens for it itself
+                signal.signal(signal.SIGUSR1, signal.SIG_IGN)
             _subcommand(arguments)(arguments, communicator, job_log)
         except Stopped as stop:
+            if owns_process:  # launchers repeat their signals, and one more must not change the status
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
             log.info("%s", stop)
             return stop.status
         except (Exception, KeyboardInterrupt) as error:
