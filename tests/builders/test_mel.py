@@ -93,6 +93,12 @@ def test_a_snippet_without_a_section_is_the_whole_file(edited, tmp_path):
     assert edited("LoadNDLSnippet(n, part.ndl)\nSetDefaultModel(n)")["L.y"].shape == (3,)
 
 
+def test_a_new_parameter_keeps_revised_values(run, tmp_path):
+    (tmp_path / "w.txt").write_text("1 2 3\n4 5 6\n7 8 9")
+    assert "CNTK would overwrite them" in run("ReviseParameter(L1.W, w.txt)").succeeded()
+    assert load_model(tmp_path / "out/net.dnn")["L1.W"].value.T.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+
+
 def test_macros_of_earlier_commands_are_known(edited, tmp_path):
     (tmp_path / "nothing.mel").touch()
     first = "first=[action=edit; editPath=nothing.mel; ndlMacros=macros.ndl]"

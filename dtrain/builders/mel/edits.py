@@ -174,6 +174,11 @@ def revise_parameter(command: Command) -> None:
         if node.operation != _PARAMETER:
             logger.warning("%s: '%s' is not a parameter, and is skipped", command.location, node.name)
             continue
+        if node.initializer is not None:
+            logger.warning(
+                "%s: '%s' takes the file's values; CNTK would overwrite them with its init=, and train something else",
+                *(command.location, node.name),
+            )
         node.value = read_matrix(command.input_path(1), tuple(node.attributes["shape"]), command.location)
         node.shape, node.initializer = node.value.shape[::-1], None
         node.attributes["shape"] = list(node.shape)
