@@ -32,7 +32,7 @@ def _targets(value: Value) -> Sequence[Value]:
             return tuple(value.detail.targets)
         case Primitive.MAP if SCALARS[value.detail].gradients is None:
             return ()
-        case Primitive.GATHER | Primitive.SCATTER | Primitive.SHIFT:
+        case Primitive.GATHER | Primitive.SCATTER | Primitive.SHIFT | Primitive.POOLING:
             return value.inputs[:1]
     return value.inputs
 
@@ -52,6 +52,20 @@ def _concatenate(y: Value, g: Value) -> Sequence[Value]:
     return [p.section(g, y.detail, begin, end) for begin, end in zip([0, *ends], ends, strict=False)]
 
 
+def _convolution(y: Value, g: Value) -> Sequence[Value]:
+    """The three roles are alike: the gradient of each comes from the other two."""
+    values = dict(zip(y.detail.given, y.inputs, strict=False)) | {y.detail.result: g}
+    others = ({role: value for role, value in values.items() if role != wanted} for wanted in y.detail.given)
+    return [p.convolution(y.detail, **given) for given in others] + [g] * y.detail.biased
+
+
+def _pooling(y: Value, g: Value) -> Sequence[Value]:
+    """Every element that equals a maximum gets its gradient in full."""
+    source, *keys = y.inputs
+    keys = keys[::-1] if y.detail.reduction == "add" else [y, source]
+    return [p.pool(g, y.detail.axes, "add", spreads=not y.detail.spreads, keys=keys)]
+
+
 RULES: dict[Primitive, Callable[[Value, Value], Sequence[Value | None]]] = {
     Primitive.MAP: _map,
     Primitive.REDUCE: _reduce,
@@ -61,6 +75,8 @@ RULES: dict[Primitive, Callable[[Value, Value], Sequence[Value | None]]] = {
     Primitive.CONCATENATE: _concatenate,
     Primitive.GATHER: lambda y, g: [p.scatter_reduce(g, y.inputs[1], y.inputs[0].shape, y.inputs[0].axis)],
     Primitive.SCATTER: lambda y, g: [p.gather(g, y.inputs[1], y.inputs[0].shape)],
+    Primitive.CONVOLUTION: _convolution,
+    Primitive.POOLING: _pooling,
     Primitive.OVERRIDE: lambda y, g: y.detail.rule(g),
 }
 

@@ -9,7 +9,7 @@ from dtrain.compiler.view import View, dense_strides
 from dtrain.program.kernels import Access, Fused, Operation, Product, Store
 from dtrain.program.program import Buffer, Call, Loop
 from dtrain.program.scalars import REDUCTIONS
-from dtrain.program.value import Dimensions, Primitive, Value
+from dtrain.program.value import WHOLE_KERNELS, Dimensions, Primitive, Value
 
 
 def emit(scheduled: Sequence[Group | LoopGroups], placement: Placement) -> list[Call | Loop]:
@@ -26,6 +26,10 @@ def emit(scheduled: Sequence[Group | LoopGroups], placement: Placement) -> list[
 
 def _calls(group: Group, views: dict[Value, View]) -> list[Call]:
     last = group.values[-1]
+    if last.primitive in WHOLE_KERNELS:
+        operands = [*last.inputs, last]
+        axis = next((value.axis for value in operands if value.axis is not None), None)
+        return [Call(last.detail, axis, [(views[value].buffer, views[value].offset) for value in operands])]
     if last.primitive not in ELEMENTWISE | COMBINING:
         return [_product(last, views)]
     scatters = [value for value in group.stored if value.primitive is Primitive.SCATTER and value.detail]

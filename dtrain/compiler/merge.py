@@ -25,8 +25,7 @@ def merge_products(roots: Sequence[Value]) -> None:
         merged = p.product(left, p.concatenate([product.inputs[1] for product in products], 1))
         begin = 0
         for product in products:
-            part = p.section(merged, -1, begin, begin + product.shape[-1])
-            product.primitive, product.inputs, product.detail = part.primitive, part.inputs, part.detail
+            product.become(p.section(merged, -1, begin, begin + product.shape[-1]))
             begin += product.shape[-1]
 
 

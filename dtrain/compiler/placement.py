@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dtrain.compiler.order import step_order
 from dtrain.compiler.view import View
 from dtrain.program.program import Buffer
-from dtrain.program.value import VIEWS, Primitive, Value
+from dtrain.program.value import VIEWS, WHOLE_KERNELS, Primitive, Value
 
 _GIVEN = frozenset({Primitive.EXTERNAL, Primitive.CONSTANT, Primitive.COUNTER})
 
@@ -27,6 +27,7 @@ class Placement:
         # The values that others expect to find in memory, and of those the ones that overwrite what the program reads.
         self.housed: set[Value] = set()
         self.overwriting: set[Value] = set()
+        self._dense_copies: dict[Value, Value] = {}
 
         order = step_order(assignments.values())
         read = [value for value in order if value.primitive is Primitive.EXTERNAL]
@@ -92,14 +93,18 @@ class Placement:
                     self._operand(value, place, lambda view: view.matrix_strides() is not None)
             case Primitive.GATHER:
                 self._operand(value, 0, lambda view: view.is_contiguous or view.shape == value.shape)
+            case primitive if primitive in WHOLE_KERNELS:
+                for place in range(len(value.inputs)):
+                    self._operand(value, place, lambda view: view.is_contiguous)
         if value not in self.views:
             self.views[value] = View.fresh(value, is_counter=value.primitive is Primitive.COUNTER)
 
     def _operand(self, value: Value, place: int, suits: Callable[[View], bool]) -> View:
         """The view of an input, which is replaced by a dense copy if it does not suit."""
         if not suits(self.views[value.inputs[place]]):
-            copy = value.inputs[place] = _copy(value.inputs[place])
-            self.views[copy] = View.fresh(copy)
+            source = value.inputs[place]
+            copy = value.inputs[place] = self._dense_copies.setdefault(source, _copy(source))
+            self.views.setdefault(copy, View.fresh(copy))
         return self.views[value.inputs[place]]
 
 

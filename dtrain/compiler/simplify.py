@@ -47,7 +47,9 @@ def _rewritten(value: Value, inputs: list[Value]) -> Value:
         inputs = [source.inputs[0] if _only_adds_ones(source) else source for source in inputs]
     if value.primitive is Primitive.MAP and value.detail in ("copy", "multiply"):
         factors = [source for source in inputs if (source.primitive, source.detail) != (Primitive.CONSTANT, 1.0)]
-        if len(factors) == 1 and (factors[0].axis, factors[0].size) == (value.axis, value.size):
+        is_whole = len(factors) == 1 and (factors[0].axis, factors[0].size) == (value.axis, value.size)
+        # A constant has no memory that a view could show.
+        if is_whole and not (factors[0].primitive is Primitive.CONSTANT and value.shape):
             return p.reshape(factors[0], value.shape)
     return Value(value.primitive, inputs, value.shape, value.axis, value.detail)
 

@@ -7,7 +7,7 @@ from dtrain.backends import Array
 from dtrain.compiler import compile_program
 from dtrain.compiler.differentiate import differentiate
 from dtrain.compiler.lower import lower, weigh_constant_terms
-from dtrain.compiler.merge import merge_products
+from dtrain.compiler.rearrange import rearrange
 from dtrain.network import Node
 from dtrain.network.lowering import Lowering
 from dtrain.program import primitives as p
@@ -47,7 +47,7 @@ class Plan:
         self._assignments = lowering.assignments
         lower([*request.roots, *request.gradients], lowering)
         if optimize:
-            merge_products([lowering.values[node] for node in request.roots])
+            rearrange([lowering.values[node] for node in request.roots])
 
         sums = {
             node: weigh_constant_terms(lowering.total(lowering.values[node]), self.constants_weight)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dtrain.program.value import Dimensions
+from dtrain.program.windows import Convolution, Pooling
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,4 @@ class Product:
         return 0, 0, 0
 
 
-Kernel = Fused | Product
+Kernel = Fused | Product | Convolution | Pooling

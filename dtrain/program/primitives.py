@@ -5,6 +5,7 @@ Every value is a real of the job's precision, indices included, so an index must
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from dtrain.program.value import Axis as Axis
 from dtrain.program.value import (
@@ -16,6 +17,7 @@ from dtrain.program.value import (
 )
 from dtrain.program.value import Value as Value
 from dtrain.program.value import apply as apply
+from dtrain.program.windows import ROLES, Convolution, Pooling, Windows
 
 INDEX_LIMIT = 2**24
 
@@ -76,6 +78,24 @@ def product(a: Value, matrix: Value) -> Value:
 def outer(a: Value, b: Value) -> Value:
     """The matrix (k, n) that sums the outer products of (..., k) and (..., n), over the rows too."""
     return Value(Primitive.OUTER, [a, b], (a.shape[-1], b.shape[-1]), None)
+
+
+def convolution(kernel: Convolution, **given: Value) -> Value:
+    """Of `input`, `weights` and `output`, the one that is not given. The weights have no axis."""
+    (result,) = (role for role in ROLES if role not in given)
+    kernel = replace(kernel, result=result, biased=False)
+    assert all(given[role].shape == kernel.shape(role) for role in kernel.given), f"{kernel} of {given}"
+    axis = None if result == "weights" else given["input" if result == "output" else "output"].axis
+    return Value(Primitive.CONVOLUTION, [given[role] for role in kernel.given], kernel.shape(result), axis, kernel)
+
+
+def pool(
+    x: Value, axes: tuple[Windows, ...], reduction: str, *, spreads: bool = False, keys: Sequence[Value] = ()
+) -> Value:
+    """See `Pooling`. The keys, if any, are on the axis of `x`."""
+    kernel = Pooling(axes, x.shape[-1], reduction, spreads, bool(keys))
+    assert x.shape == kernel.source_shape and all(key.axis is x.axis for key in keys), f"{kernel} of {x}"
+    return Value(Primitive.POOLING, [x, *keys], kernel.result_shape, x.axis, kernel)
 
 
 def reshape(x: Value, shape: Dimensions) -> Value:

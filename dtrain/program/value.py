@@ -35,10 +35,14 @@ class Primitive(Enum):
     GATHER = auto()  # table, index
     SCATTER = auto()  # items, index; the name of a reduction, or None to overwrite
     SHIFT = auto()  # x, index, inverse index; 1 to look into the past, -1 into the future
+    CONVOLUTION = auto()  # the operands of its kernel; that kernel, a Convolution
+    POOLING = auto()  # likewise; a Pooling
     OVERRIDE = auto()  # x; a GradientOverride
 
 
 VIEWS = frozenset({Primitive.RESHAPE, Primitive.SLICE, Primitive.TRANSPOSE})
+# These are one call of the kernel in their detail, on operands that are each one run of memory.
+WHOLE_KERNELS = frozenset({Primitive.CONVOLUTION, Primitive.POOLING})
 
 
 @dataclass(eq=False, repr=False)
@@ -54,6 +58,13 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def become(self, equal: "Value") -> None:
+        """Compute this value as another is computed, for all its users at once."""
+        if equal.primitive in VIEWS:
+            self.primitive, self.inputs, self.detail = equal.primitive, list(equal.inputs), equal.detail
+        else:
+            self.primitive, self.inputs, self.detail = Primitive.RESHAPE, [equal], None
 
     def __repr__(self) -> str:
         rows = "" if self.axis is None else f" on '{self.axis.name}'"

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.backends.reference.windows import run_convolution, run_pooling
 from dtrain.program.kernels import Access, Fused, Product, Store
 from dtrain.program.scalars import REDUCTIONS, SCALARS
 from dtrain.program.value import Dimensions
+from dtrain.program.windows import Convolution, Pooling
 
 Operands = Sequence[NDArray[Any]]
 
@@ -96,4 +98,9 @@ def _store(store: Store, values: NDArray[Any], operands: Operands, first: int) -
     _direct(access, operands, first, values.shape)[...] = values
 
 
-KERNELS: dict[type, Callable[[Any, Operands, int, int], None]] = {Fused: run_fused, Product: run_product}
+KERNELS: dict[type, Callable[[Any, Operands, int, int], None]] = {
+    Fused: run_fused,
+    Product: run_product,
+    Convolution: run_convolution,
+    Pooling: run_pooling,
+}

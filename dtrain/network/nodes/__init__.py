@@ -1,9 +1,12 @@
 """Node definitions, by family. Importing a family registers its nodes."""
 
 from dtrain.network.nodes import (
+    convolution,
     criteria,
     elementwise,
     leaves,
+    normalization,
+    pooling,
     products,
     rearranging,
     recurrence,
@@ -13,9 +16,12 @@ from dtrain.network.nodes import (
 )
 
 __all__ = [
+    "convolution",
     "criteria",
     "elementwise",
     "leaves",
+    "normalization",
+    "pooling",
     "products",
     "rearranging",
     "recurrence",

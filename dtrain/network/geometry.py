@@ -1,0 +1,135 @@
+"""Where the windows of an image node lie, from its settings. Axes are in CNTK's order."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dtrain.network import shapes
+from dtrain.network.node import Node, Shape
+from dtrain.program.windows import Windows
+
+log = logging.getLogger(__name__)
+
+# How far back from an image node to look for the one that made its image.
+_LONGEST_WAY_BACK = 16
+_REARRANGING = frozenset({"Reshape", "LegacyReshape", "TransposeDimensions", "Times", "TransposeTimes"})
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """The settings for one axis. `padding` is the pixels before and after the image, or None if it is automatic."""
+
+    size: int
+    stride: int
+    padding: tuple[int, int] | None = (0, 0)
+    shared: bool = True
+
+
+def is_legacy(node: Node) -> bool:
+    return bool(node.attributes["layout"] == "legacy")
+
+
+def is_planar(node: Node) -> bool:
+    """Whether this is one of the forms that take a width and a height, and not a list of any length."""
+    return node.operation in ("MaxPooling", "AveragePooling") or node.attributes.get("two_dimensional", False)
+
+
+def in_layout(node: Node, width_height_channels: Shape) -> Shape:
+    """The shape that a node shows for its result."""
+    *plane, channels = width_height_channels
+    return (channels, *plane) if is_legacy(node) else width_height_channels
+
+
+def image_shape(node: Node, x: Node) -> Shape:
+    """The operand's lengths, at least as many as the window has. Channels come last in both layouts."""
+    shape = shapes.known(node, x)
+    require_same_layout(node, x)
+    if not is_planar(node):
+        if is_legacy(node):
+            raise node.error('the N-dimensional form is not supported in the legacy layout; use imageLayout="cudnn"')
+        return shapes.padded(shape, len(node.attributes["kernel"]))
+    if len(shape) == 1 or len(shapes.trimmed(shape)) > 3:
+        wanted = "[channels x width x height]" if is_legacy(node) else "[width x height x channels]"
+        raise node.error(f"{x.describe()} must be an image {wanted}; declare it with ImageInput, or Reshape it")
+    a, b, c = shapes.padded(shape, 3)[:3]
+    return (b, c, a) if is_legacy(node) else (a, b, c)
+
+
+def require_same_layout(node: Node, x: Node) -> None:
+    """Follow the image back through nodes that keep its shape, to one that states its layout."""
+    for _ in range(_LONGEST_WAY_BACK):
+        if "layout" in x.attributes and x.attributes.get("spatial", True):
+            if is_legacy(x) != is_legacy(node):
+                raise node.error(
+                    f"its imageLayout is {node.attributes['layout']}, but that of {x.describe()}, which makes its "
+                    f"image, is {x.attributes['layout']}; give all image nodes the same imageLayout"
+                )
+            return
+        alike = [source for source in x.operands if (source.shape, source.sequence_axis) == (x.shape, x.sequence_axis)]
+        if not alike or x.operation in _REARRANGING:
+            return
+        x = alike[0]
+
+
+def extended(node: Node, setting: str, default: Any = None) -> list[Any]:
+    """A setting with an entry for each of the window's axes. The last entry repeats."""
+    rank = 2 if is_planar(node) else len(node.attributes["kernel"])
+    entries = list(node.attributes.get(setting, [default]))
+    if not entries:
+        raise node.error(f"its setting '{setting}' is an empty list")
+    return (entries + entries[-1:] * rank)[:rank]
+
+
+def slidings(node: Node, lengths: Shape, spans_further_axes: bool) -> list[Sliding]:
+    """The settings for each axis of an image. A convolution spans the axes that its kernel does not list."""
+    sizes, strides = extended(node, "kernel"), extended(node, "stride")
+    lower, upper = extended(node, "lower_pad", 0), extended(node, "upper_pad", 0)
+    if min(sizes + strides, default=0) < 1 or min(lower + upper) < 0:
+        raise node.error(f"its window {sizes} and stride {strides} must be at least 1, and its padding at least 0")
+    automatic, shared = extended(node, "auto_padding", False), extended(node, "sharing", True)
+    listed = [
+        Sliding(sizes[axis], strides[axis], None if automatic[axis] else (lower[axis], upper[axis]), bool(shared[axis]))
+        for axis in range(len(sizes))
+    ]
+    return listed + [Sliding(n, n) if spans_further_axes else Sliding(1, 1) for n in lengths[len(listed) :]]
+
+
+def place_windows(node: Node, x: Node, lengths: Shape, settings: Sequence[Sliding]) -> list[Windows]:
+    return [_windows(node, x, axis, *pair) for axis, pair in enumerate(zip(lengths, settings, strict=True))]
+
+
+def _windows(node: Node, x: Node, axis: int, length: int, sliding: Sliding) -> Windows:
+    size, stride = sliding.size, sliding.stride
+    lower, upper = sliding.padding or (0, 0)
+    room = length - 1 if sliding.padding is None else length + lower + upper - size
+    if room < 0 or ((lower or upper) and room % stride):
+        name = ("the width", "the height")[axis] if is_planar(node) else f"axis {axis + 1}"
+        padding = f" with {lower} and {upper} of padding" if lower or upper else ""
+        problem = "do not fit in" if room < 0 else f"at a stride of {stride} do not exactly fill"
+        raise node.error(
+            f"windows of {size} {problem} {name} of {x.describe()}, which is {length}{padding} "
+            f"in the {node.attributes['layout']} imageLayout"
+        )
+    count = room // stride + 1
+    if lower or upper:
+        first = -lower
+    elif is_legacy(node):
+        first = -(size // 2) if sliding.padding is None else 0
+    else:
+        first = (length - 1 - (count - 1) * stride) // 2 - (size - 1) // 2
+    return Windows(length, size, stride, first, count, sliding.shared or count == 1)
+
+
+def note_skipped_pixels(node: Node, axes: Sequence[Windows], settings: Sequence[Sliding]) -> None:
+    for number, (axis, sliding) in enumerate(zip(axes, settings, strict=True), 1):
+        if sliding.padding is not None and axis.first > 0:
+            log.info(
+                "Note: the windows of %s node '%s' start at pixel %d of axis %d, as CNTK's do on a CPU. On a GPU, "
+                "CNTK starts them at 0, so a model that it trained there saw other pixels.",
+                node.operation,
+                node.name,
+                axis.first,
+                number,
+            )
+            return

@@ -1,0 +1,152 @@
+"""Batch normalisation, in plain primitives over images with their channels last."""
+
+import math
+from functools import partial
+
+from dtrain.network import geometry, shapes
+from dtrain.network.channels_last import channels_first, channels_last
+from dtrain.network.definition import define
+from dtrain.network.lowering import Batch, Lowering
+from dtrain.network.node import Node, Shape, format_shape
+from dtrain.program import primitives as p
+from dtrain.program.value import Axis, Dimensions, Value
+
+
+def plane_of(node: Node) -> Dimensions:
+    """The dimensions of a sample over which each statistic is taken."""
+    x, scale = node.operands[:2]
+    if not node.attributes["spatial"]:
+        return ()
+    # The channels of [n x 1] are its 1, unless the parameters say that this axis does not count.
+    shape = x.shape if shapes.is_open(scale) or scale.size == 1 else shapes.trimmed(x.shape)
+    return shape[-2::-1]
+
+
+def _statistic_count(node: Node) -> int:
+    return node.operands[0].size // math.prod(plane_of(node))
+
+
+def _shape(node: Node) -> Shape:
+    x, *parameters = node.operands
+    shapes.known(node, x)
+    shapes.require_samples(node, x)
+    _check_settings(node)
+    count = _statistic_count(node)
+    for parameter in parameters:
+        if shapes.is_known(parameter) and (parameter.size != count or parameter.sequence_axis is not None):
+            each = "channel" if node.attributes["spatial"] else "element (spatial is false)"
+            raise node.error(
+                f"{parameter.describe()} must be a parameter {format_shape((count, 1))}, "
+                f"with a number for each {each} of {x.describe()}"
+            )
+    mean, variance = parameters[2:]
+    if mean is variance or {mean.operation, variance.operation} != {"LearnableParameter"}:
+        raise node.error(f"the running statistics '{mean.name}' and '{variance.name}' must be two parameters")
+    return x.shape
+
+
+def _check_settings(node: Node) -> None:
+    if node.attributes["spatial"]:
+        if geometry.is_legacy(node):
+            raise node.error('spatial=true needs imageLayout="cudnn"')
+        geometry.require_same_layout(node, node.operands[0])
+    if not (node.attributes["epsilon"] >= 0 and node.attributes["blend_time_constant"] >= 0):
+        raise node.error("epsilon and blendTimeConstant must not be negative")
+
+
+def _infer(node: Node) -> None:
+    x, *parameters = node.operands
+    if shapes.is_known(x):
+        count = _statistic_count(node)
+        for parameter in parameters:
+            shapes.fill_in(parameter, (count,))
+
+
+@define(
+    "BatchNormalization",
+    inputs=5,
+    shape=_shape,
+    infer=_infer,
+    mixes_samples=True,
+    attributes={
+        "spatial": False,
+        "normalization_time_constant": 0.0,
+        "blend_time_constant": 0.0,
+        "epsilon": 1e-5,
+        "layout": "cudnn",
+        "samples_seen": 0,
+        # Use the running statistics in training too, and leave them as they are.
+        "frozen": False,
+    },
+)
+def _batch_normalization(lowering: Lowering, node: Node, x: Value, *parameters: Value) -> Value:
+    x = channels_last(x, plane_of(node))
+    scale, bias, mean, variance = (p.reshape(parameter, x.shape[-1:]) for parameter in parameters)
+    if lowering.training and not node.attributes["frozen"]:
+        return channels_first(_in_training(lowering, node, x, scale, bias))
+    return channels_first((x - p.without_gradient(mean)) * (scale * _inverse_deviation(node, variance)) + bias)
+
+
+def _inverse_deviation(node: Node, variance: Value) -> Value:
+    return p.without_gradient(p.apply("reciprocal", p.apply("sqrt", variance + node.attributes["epsilon"])))
+
+
+def _in_training(lowering: Lowering, node: Node, x: Value, scale: Value, bias: Value) -> Value:
+    axis = lowering.axis(node)
+    fed = lowering.fed(f"factors of {node.name}", (4,), None, partial(_factors, node, axis))
+    per_value, unbiased, renewal, blend = (p.section(fed, 0, place, place + 1) for place in range(4))
+    lowering.afterwards.append(partial(_count_samples, node, axis))
+
+    def total(terms: Value) -> Value:
+        return p.sum_rows(p.where(lowering.is_sample(axis), p.reduce_to(terms, scale.shape, axis), 0.0))
+
+    own_mean = total(x) * per_value
+    deviations = x - own_mean
+    own_variance = total(deviations * deviations) * per_value
+    running_mean = _renew(lowering, node.operands[3], own_mean, renewal)
+    running_variance = _renew(lowering, node.operands[4], own_variance * unbiased, renewal)
+    inverse = _mix(_inverse_deviation(node, own_variance), _inverse_deviation(node, running_variance), blend)
+    centred, factor = x - _mix(own_mean, running_mean, blend), scale * inverse
+
+    def gradients(g: Value) -> list[Value]:
+        of_bias, of_scale = total(g), total(g * centred) * inverse
+        share = (1.0 - blend) * per_value
+        of_x = (g - (centred * (of_scale * inverse * share) + of_bias * share)) * factor
+        return [p.where(lowering.is_sample(axis), of_x, 0.0), of_scale, of_bias]
+
+    return p.with_gradient(centred * factor + bias, [x, scale, bias], gradients)
+
+
+def _mix(a: Value, b: Value, share_of_b: Value) -> Value:
+    """A side without a share has no effect, even if it is infinite."""
+    return p.where(share_of_b < 1.0, (1.0 - share_of_b) * a, 0.0) + p.where(share_of_b, share_of_b * b, 0.0)
+
+
+def _renew(lowering: Lowering, statistic: Node, latest: Value, share: Value) -> Value:
+    """Move a running statistic towards the minibatch's. Nodes that share one do so in turn."""
+    stored = lowering.stored[statistic]
+    renewed = _mix(p.reshape(lowering.assignments.get(stored, stored), latest.shape), latest, share)
+    lowering.assignments[stored] = p.reshape(renewed, stored.shape)
+    return renewed
+
+
+def _factors(node: Node, axis: Axis, batch: Batch) -> list[float]:
+    """1/M for M values, M/(M - 1), the minibatch's share in the running statistics, and theirs in those used.
+
+    Schedules change the node's attributes between runs, so they are read each time.
+    """
+    samples, seen = batch.layout(axis).samples, node.attributes["samples_seen"]
+    if not samples:
+        return [0.0, 0.0, 0.0, 0.0]
+    values = samples * math.prod(plane_of(node))
+    memory, blend = node.attributes["normalization_time_constant"], node.attributes["blend_time_constant"]
+    if not (seen and memory):
+        renewal = 1.0
+    else:
+        renewal = samples / (samples + seen) if memory < 0 else -math.expm1(-samples / memory)
+    blended = 1.0 - samples / (blend + samples) if seen and blend > 0 else 0.0
+    return [1 / values, values / (values - 1) if values > 1 else 0.0, renewal, blended]
+
+
+def _count_samples(node: Node, axis: Axis, batch: Batch) -> None:
+    node.attributes["samples_seen"] += batch.layout(axis).samples

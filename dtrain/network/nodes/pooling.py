@@ -1,0 +1,112 @@
+"""Pooling and unpooling. Padding is left out of a window, and never taken as zeros."""
+
+import math
+from collections.abc import Callable
+
+from dtrain.network import geometry, shapes
+from dtrain.network.channels_last import channels_first, channels_last, plane_rank
+from dtrain.network.definition import REQUIRED, define
+from dtrain.network.lowering import Lowering
+from dtrain.network.node import Node, Shape
+from dtrain.program import primitives as p
+from dtrain.program.value import Dimensions, Value
+from dtrain.program.windows import Windows
+
+Axes = tuple[Windows, ...]
+
+_PLANAR = {"kernel": REQUIRED, "stride": REQUIRED, "layout": "cudnn"}
+_GENERAL = _PLANAR | {"stride": [1], "auto_padding": [True], "lower_pad": [0], "upper_pad": [0]}
+
+
+def _geometry(node: Node) -> tuple[list[Windows], list[geometry.Sliding]]:
+    x = node.operands[-1]
+    lengths = geometry.image_shape(node, x)
+    settings = geometry.slidings(node, lengths, spans_further_axes=False)
+    for sliding in settings:
+        if max(sliding.padding or [0]) >= sliding.size:
+            raise node.error(f"with the padding {sliding.padding}, a window of {sliding.size} would hold no pixel")
+    return geometry.place_windows(node, x, lengths, settings), settings
+
+
+def _pooled_shape(node: Node) -> Shape:
+    return geometry.in_layout(node, tuple(axis.count for axis in _geometry(node)[0]))
+
+
+def _plane(node: Node) -> Axes:
+    """The axes that the window slides along, in the order of memory."""
+    axes, settings = _geometry(node)
+    geometry.note_skipped_pixels(node, axes, settings)
+    if geometry.is_legacy(node):
+        return tuple(axes[:2])
+    return tuple(reversed(axes[: plane_rank([(axis.size, axis.stride) == (1, 1) for axis in axes])]))
+
+
+def _lengths(axes: Axes) -> Dimensions:
+    return tuple(axis.length for axis in axes)
+
+
+def _maximum(x: Value, axes: Axes) -> Value:
+    return p.pool(x, axes, "maximum")
+
+
+def _average(x: Value, axes: Axes) -> Value:
+    if any(axis.is_padded for axis in axes):
+        return p.pool(x, axes, "add") / p.pool(p.broadcast(1.0, (*_lengths(axes), 1), None), axes, "add")
+    return p.pool(x, axes, "add") / math.prod(axis.size for axis in axes)
+
+
+_KINDS: dict[str, Callable[[Value, Axes], Value]] = {"max": _maximum, "average": _average}
+
+
+def _pooled(node: Node, x: Value, kind: str) -> Value:
+    axes = _plane(node)
+    if geometry.is_legacy(node):
+        return _KINDS[kind](p.reshape(x, (*_lengths(axes), node.shape[0])), axes)
+    return channels_first(_KINDS[kind](channels_last(x, _lengths(axes)), axes))
+
+
+@define("MaxPooling", inputs=1, shape=_pooled_shape, attributes=_PLANAR)
+def _max_pooling(lowering: Lowering, node: Node, x: Value) -> Value:
+    return _pooled(node, x, "max")
+
+
+@define("AveragePooling", inputs=1, shape=_pooled_shape, attributes=_PLANAR)
+def _average_pooling(lowering: Lowering, node: Node, x: Value) -> Value:
+    return _pooled(node, x, "average")
+
+
+def _pooling_shape(node: Node) -> Shape:
+    if node.attributes["kind"] not in _KINDS:
+        raise node.error(f"the kind of pooling must be 'max' or 'average', not '{node.attributes['kind']}'")
+    return _pooled_shape(node)
+
+
+@define("Pooling", inputs=1, shape=_pooling_shape, attributes=_GENERAL | {"kind": REQUIRED})
+def _pooling(lowering: Lowering, node: Node, x: Value) -> Value:
+    return _pooled(node, x, node.attributes["kind"])
+
+
+def _unpooled_shape(node: Node) -> Shape:
+    pooled, x = node.operands
+    wanted = _pooled_shape(node)
+    if shapes.is_known(pooled):
+        shapes.require_size(node, pooled, wanted)
+    return x.shape
+
+
+@define("MaxUnpooling", inputs=2, shape=_unpooled_shape, attributes=_GENERAL)
+def _unpooling(lowering: Lowering, node: Node, pooled: Value, x: Value) -> Value:
+    """Each window chooses the first pixel that holds its maximum. Of those that choose the same, the last one wins."""
+    axes, rows = _plane(node), pooled.axis or x.axis
+    if math.prod(_lengths(axes)) > p.INDEX_LIMIT:
+        raise node.error(f"{node.operands[1].describe()} has more than the limit of {p.INDEX_LIMIT} pixels")
+
+    def on_rows(image: Value, plane: Dimensions) -> tuple[Value, Value]:
+        image = channels_last(image, plane)
+        return p.broadcast(image, image.shape, rows), p.broadcast(p.element_number((*plane, 1)), image.shape, rows)
+
+    x, pixel = on_rows(p.without_gradient(x), _lengths(axes))
+    pooled, window = on_rows(pooled, tuple(axis.count for axis in axes))
+    chosen = p.pool(pixel, axes, "minimum", keys=(x, _maximum(x, axes)))
+    winner = p.pool(window, axes, "maximum", spreads=True, keys=(chosen, pixel))
+    return channels_first(p.pool(pooled, axes, "add", spreads=True, keys=(window, winner)))
