@@ -71,7 +71,7 @@ class Layout:
     @cached_property
     def positions(self) -> Integers:
         """For each row its sample's position in the stream, or -1 in a gap."""
-        return np.where(self.owners < 0, -1, self.sequences[self.owners, 3] + self.times)
+        return self.spread(np.repeat(self.sequences[:, 3], self.lengths), 0) + self.times
 
     def spread(self, of_samples: Integers, in_gaps: int) -> Integers:
         """A number for each row, from one for each sample in the order of `sample_rows`."""

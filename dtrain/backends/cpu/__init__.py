@@ -16,7 +16,7 @@ from dtrain.backends.cpu.product import generate_product
 from dtrain.backends.cpu.quantizer import CpuQuantizer
 from dtrain.backends.cpu.team import Team
 from dtrain.backends.quantizer import Code, Quantizer
-from dtrain.backends.reference.kernels import KERNELS
+from dtrain.backends.reference import interpreted
 from dtrain.program.kernels import Fused, Kernel, Product
 
 # A generator returns None for a kernel that NumPy and its BLAS do better.
@@ -36,7 +36,7 @@ class CpuBackend(HostBackend):
     def bind(self, kernel: Kernel, operands: Sequence[Array]) -> "_Native | Callable[[int, int], None]":
         generated = _generated(kernel, self.dtype)
         if generated is None:
-            return partial(KERNELS[type(kernel)], kernel, operands)
+            return interpreted(kernel, operands)
         return _Native(generated, operands, self)
 
     def quantizer(self, code: Code) -> Quantizer:

@@ -12,20 +12,23 @@ from dtrain.backends.reference.quantizer import ReferenceQuantizer
 from dtrain.program.kernels import Kernel
 
 
+def interpreted(kernel: Kernel, operands: Sequence[Array]) -> Callable[[int, int], None]:
+    """NumPy is kept quiet: the side of a choice that is not taken may overflow, and training reports a NaN itself."""
+    return np.errstate(all="ignore")(partial(KERNELS[type(kernel)], kernel, operands))
+
+
 class ReferenceBackend(HostBackend):
     optimized = False
 
     def bind(self, kernel: Kernel, operands: Sequence[Array]) -> Callable[[int, int], None]:
-        return partial(KERNELS[type(kernel)], kernel, operands)
+        return interpreted(kernel, operands)
 
     def quantizer(self, code: Code) -> Quantizer:
         return ReferenceQuantizer(code)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         def run() -> None:
-            # A formula computes both sides of a choice, and the side not taken may overflow or divide by zero.
-            with np.errstate(all="ignore"):
-                for bound, first, rows in launches:
-                    bound(first, rows)
+            for bound, first, rows in launches:
+                bound(first, rows)
 
         return run
