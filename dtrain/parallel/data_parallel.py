@@ -31,16 +31,19 @@ class Alone(Strategy):
 
 
 class Ballot:
-    """Requests and touched rows, sent beside the gradients. They stay in host memory, so no device is read."""
+    """What ranks tell each other beside their gradients. It stays in host memory, so that no device is read."""
 
-    def __init__(self, communicator: Communicator, request: Request, touched: Touched) -> None:
-        self._flags = np.empty(1 + len(touched), np.uint8)
-        self._flags[0], self._flags[1:] = request, touched
-        self._transfer = communicator.start_maximum(self._flags)
+    def __init__(self, communicator: Communicator, request: Request, busy_time: float, touched: Touched) -> None:
+        self._busy_time, self._touched = busy_time, touched
+        self._figures = np.array([request, busy_time], np.float64)
+        self._transfers = [communicator.start_maximum(array) for array in (self._figures, touched) if len(array)]
 
-    def result(self) -> tuple[Request, Touched]:
-        self._transfer.wait()
-        return Request(self._flags[0]), self._flags[1:]
+    def result(self) -> tuple[Request, float, Touched]:
+        """The highest request, the seconds by which this rank was ahead of the slowest, and all ranks' rows."""
+        for transfer in self._transfers:
+            transfer.wait()
+        request, busy_time = self._figures.tolist()
+        return Request(int(request)), busy_time - self._busy_time, self._touched
 
 
 class DataParallel(Strategy):
@@ -50,10 +53,11 @@ class DataParallel(Strategy):
         super().__init__(learner, group.costs)
         self._group = group
         self._exchange = exchange
-        self._update = learner.updater([exchange.array])
+        self._update = learner.updater([exchange.total])
         self._agreed = Request.NONE
         self._exchanges = 0
         self._reported = 0.0
+        self._last_met = perf_counter()
 
     def step(self, minibatch: Minibatch) -> None:
         self._heed()
@@ -82,24 +86,24 @@ class DataParallel(Strategy):
         started = perf_counter()
         self._exchange.start_all()
         request = Request.NONE if self._agreed else self.learner.request()  # one checkpoint for one request
-        ballot = Ballot(self._group.communicator, request, self.learner.touched())
+        ballot = Ballot(self._group.communicator, request, perf_counter() - self._last_met, self.learner.touched())
         self.costs.exchanging += perf_counter() - started
         return ballot
 
     def _complete(self, ballot: Ballot) -> Touched:
         """Wait for the sum, and return the rows to update."""
         started = perf_counter()
-        self._agreed, touched = ballot.result()
-        all_there = perf_counter()
         self._exchange.finish()
-        finished = perf_counter()
-        self.costs.waiting += all_there - started
-        self.costs.exchanging += finished - all_there
+        self._agreed, lead, touched = ballot.result()
+        self._last_met = perf_counter()
+        blocked = self._last_met - started
+        self.costs.waiting += min(lead, blocked)
+        self.costs.exchanging += max(blocked - lead, 0)
 
         self._exchanges += 1
         spent = self.costs.waiting + self.costs.exchanging
         if self._group.reports(self._exchanges):
-            self._report(spent - self._reported, finished - started)
+            self._report(spent - self._reported, blocked)
         self._reported = spent
         return self._exchange.rows_to_update(touched)
 
@@ -131,14 +135,14 @@ class BufferedDataParallel(DataParallel):
         touched = self._settle()
         state = super().state()
         if self._group.communicator.rank == 0:
-            state["owed.gradient"] = self._group.backend.download(self._exchange.array)
+            state["owed.gradient"] = self._group.backend.download(self._exchange.total)
             state["owed.samples"], state["owed.touched"] = np.array([self._samples], np.int64), touched
         return state
 
     def restore(self, states: Sequence[SavedState]) -> None:
         super().restore(states)
         if "owed.gradient" in states[0]:
-            self._group.backend.upload(self._exchange.array, states[0]["owed.gradient"])
+            self._group.backend.upload(self._exchange.total, states[0]["owed.gradient"])
             self._samples, self._owed = int(states[0]["owed.samples"][0]), states[0]["owed.touched"]
 
     def _ready(self, bucket: int) -> None:

@@ -10,11 +10,11 @@ from dtrain.parallel.strategy import SavedState, State, Touched
 
 
 class Exchange(ABC):
-    """Replaces an array with its sum over the ranks: `start` the buckets, `advance` at will, then `finish`."""
+    """Sums `array` over the ranks into `total`: `start` the buckets, `advance` at will, then `finish`."""
 
     def __init__(self, group: Group, array: Array) -> None:
         self.group = group
-        self.array = array
+        self.array = self.total = array
         self._transfers: list[Transfer] = []  # one for each bucket under way
 
     def start(self, last: int) -> None:

@@ -20,6 +20,7 @@ from dtrain.parallel.communicator import Communicator, Json
 from dtrain.parallel.watch import LISTENING_INTERVAL, Watch
 
 SEMAPHORE_BYTES = 128  # a sem_t, alone in its cache lines
+SPIN_TIME = 1e-3  # seconds before a rank sleeps, if each has a core of its own
 
 
 class HostFiles:
@@ -73,7 +74,8 @@ class HostFiles:
 class SemaphoreMemory:
     """The CommonMemory of a job on one host. Semaphores order memory, and wake a sleeping rank at once."""
 
-    def __init__(self, communicator: Communicator, watch: Watch, files: HostFiles) -> None:
+    def __init__(self, communicator: Communicator, watch: Watch, files: HostFiles, crowded: bool) -> None:
+        self._spin_time = 0.0 if crowded else SPIN_TIME
         self._watch = watch
         self._files = files
         self._rank, self._others = communicator.rank, range(1, communicator.size)
@@ -106,7 +108,7 @@ class SemaphoreMemory:
 
     def _take(self) -> None:
         try_to_take, own = self._library.sem_trywait, self._own
-        deadline = time.perf_counter() + self._watch.spin_time
+        deadline = time.perf_counter() + self._spin_time
         while try_to_take(own):
             if time.perf_counter() > deadline:
                 self._watch.supervise(self._sleep_on_semaphore)

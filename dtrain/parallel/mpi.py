@@ -20,8 +20,6 @@ from dtrain.parallel.watch import Watch
 # Libraries before MPI 4 count in 32 bits, and some count bytes rather than elements.
 LARGEST_MESSAGE = 1 << 30
 
-SPIN_TIME = 1e-3
-
 
 class MpiTransfer:
     def __init__(self, watch: Watch, requests: list[MPI.Request]) -> None:
@@ -57,8 +55,7 @@ class MpiCommunicator(Communicator):
         _unlink_library_segments()
         self._watch.hosts = [host for host, _ in places]
         masks = [cores for host, cores in places if host == self.host]
-        if len(masks) <= len(set().union(*masks)):  # otherwise a rank that spins keeps another from its work
-            self._watch.spin_time = SPIN_TIME
+        self._crowded = len(masks) > len(set().union(*masks))
         self.memory = HostFiles(self, self._watch, leader)
 
     def barrier(self) -> None:
@@ -104,7 +101,7 @@ class MpiCommunicator(Communicator):
     def common_memory(self) -> CommonMemory | None:
         if self.local_size < self.size or not self.memory.works or _shared_memory_is_ruled_out():
             return None
-        return SemaphoreMemory(self, self._watch, self.memory)
+        return SemaphoreMemory(self, self._watch, self.memory, self._crowded)
 
     def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
         self._watch.abort(report, show)

@@ -14,7 +14,7 @@ from dtrain.parallel.group import Bucket, Columns, Group, bucket_span
 from dtrain.parallel.quantized import QuantizedExchange
 from dtrain.parallel.settings import GradientSettings, Method, ParallelSettings
 from dtrain.parallel.strategy import Learner, SavedState, State, Strategy
-from dtrain.parallel.striped import Striped
+from dtrain.parallel.striped import Striped, StripedExchange
 from dtrain.parallel.transport import open_transport
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ class Parallelism:
         self._communicator = communicator
         self._backend = backend
         self._transport = open_transport(communicator, backend)
-        striped = elementwise and settings.always_plain and backend.on_host
-        self._common = communicator.common_memory() if striped else None
+        self._common = communicator.common_memory() if backend.on_host else None
+        self._shares_values = self._common is not None and elementwise and settings.always_plain
         self._all_gradients: list[Array] = []
         self._values = self._gradients = self._filtered_change = backend.zeros(0)
         self._buckets: list[Bucket] = []
@@ -50,24 +50,23 @@ class Parallelism:
 
     def allocate(self, name: str, count: int) -> Array:
         """Zeros for the engine's "values" or "gradients", or for update state. All ranks call this together."""
-        if self._common is None:
-            return self._backend.zeros(count)
-        if name != "gradients":
-            return self._common.zeros(count, self._backend.dtype)
-        self._all_gradients = [self._common.zeros(count, self._backend.dtype) for _ in range(self._communicator.size)]
-        return self._all_gradients[self._communicator.rank]
+        common, communicator, dtype = self._common, self._communicator, self._backend.dtype
+        if common and name == "gradients":
+            self._all_gradients = [common.zeros(count, dtype) for _ in range(communicator.size)]
+            return self._all_gradients[communicator.rank]
+        return common.zeros(count, dtype) if common and self._shares_values else self._backend.zeros(count)
 
     def attach(self, engine: Engine) -> None:
         """Give all ranks rank 0's parameters, and plan the buckets."""
         self._values, self._gradients = engine.values, engine.gradients
-        if self._common:
+        if self._shares_values:
             self._communicator.barrier()
             self._communicator.on_first_rank(engine.load)
         elif self._communicator.size > 1:
             values = self._backend.download(engine.values)
             self._communicator.broadcast_array(values)
             self._backend.upload(engine.values, values)
-        if not self._common and (self._communicator.size > 1 or not self._settings.always_plain):
+        if not self._shares_values and (self._communicator.size > 1 or not self._settings.always_plain):
             self._buckets = _plan_buckets(engine)
         self.restore({})
 
@@ -107,10 +106,13 @@ class Parallelism:
                 self._backend.upload(self._filtered_change, state["filtered_change"])
 
     def _data_parallel(self, learner: Learner, group: Group, settings: GradientSettings, bits: int | None) -> Strategy:
-        if self._common:
-            return Striped(learner, group, self._common, self._all_gradients)
-        if self._communicator.size == 1 and bits is None and not settings.buffered:
-            return Alone(learner, group)
+        if bits is None and not settings.buffered:
+            if self._communicator.size == 1:
+                return Alone(learner, group)
+            if self._common and self._shares_values:
+                return Striped(learner, group, self._common, self._all_gradients)
+            if self._common:
+                return DataParallel(learner, group, StripedExchange(group, self._common, self._all_gradients))
         array = self._backend.zeros(len(group.gradients)) if settings.buffered else group.gradients
         exchange = (
             FullWidthExchange(group, array)

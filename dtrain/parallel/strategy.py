@@ -59,7 +59,7 @@ class Learner(Protocol):
         """Bind the update rule to a gradient, given as flat arrays to be added in order within the same pass.
 
         All arrays are as long as the engine's. There is more than one, or a span to which the update is confined,
-        only where the rule was declared element-wise. The update may overwrite a lone gradient.
+        only where the rule was declared element-wise. The gradient is only read.
         """
 
     def reset_update_state(self) -> None:

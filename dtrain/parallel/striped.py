@@ -1,15 +1,20 @@
-"""Full-width DataParallelSGD for ranks on one host, which share one copy of the parameters and the update state."""
+"""Full-width DataParallelSGD on one host: each rank adds up one stripe of all gradients, right where they lie."""
 
 import logging
 from collections.abc import Sequence
+from functools import partial, reduce
+from operator import add
 from time import perf_counter
 
 import numpy as np
 
 from dtrain.backends import Array
-from dtrain.parallel.communicator import CommonMemory
+from dtrain.engine import Routine
+from dtrain.parallel.communicator import CommonMemory, Finished, Transfer
+from dtrain.parallel.exchange import Exchange
 from dtrain.parallel.group import Group
 from dtrain.parallel.strategy import Learner, Request, Strategy
+from dtrain.program import primitives as p
 from dtrain.program.minibatch import Minibatch
 
 log = logging.getLogger(__name__)
@@ -17,17 +22,48 @@ log = logging.getLogger(__name__)
 STRIPE_UNIT = 64  # elements, so that no two ranks write to one cache line
 
 
+def own_stripe(group: Group) -> slice:
+    rank, ranks, count = group.communicator.rank, group.communicator.size, len(group.values)
+    units = -(-count // STRIPE_UNIT)
+    return slice(*(min(units * edge // ranks * STRIPE_UNIT, count) for edge in (rank, rank + 1)))
+
+
+class StripedExchange(Exchange):
+    """For an update that needs the whole sum: the ranks write their stripes of it to one common array."""
+
+    def __init__(self, group: Group, memory: CommonMemory, gradients: Sequence[Array]) -> None:
+        super().__init__(group, group.gradients)
+        self.total = memory.zeros(len(group.gradients), group.backend.dtype)
+        self._memory = memory
+        elements, stripe = p.Axis("elements"), own_stripe(group)
+        total = p.external("total", (), elements)
+        terms = {p.external(f"rank {rank}", (), elements): array[stripe] for rank, array in enumerate(gradients)}
+        routine = Routine(group.backend, {total: reduce(add, terms)}).bind({total: self.total[stripe], **terms})
+        self._add_up = partial(routine.run, {elements: stripe.stop - stripe.start})
+
+    def advance(self) -> None:
+        pass
+
+    def finish(self) -> None:
+        self._memory.meet()
+        self._add_up()
+        self._memory.meet()
+        self._transfers.clear()
+        self.group.count_sum(self.array)
+
+    def _send(self, bucket: int) -> Transfer:
+        return Finished()
+
+
 class Striped(Strategy):
-    """Each rank reads one stripe of all ranks' gradients and updates that stripe, in one pass. Nothing is copied."""
+    """For an element-wise update: the ranks share one copy of the parameters, and sum and update in one pass."""
 
     def __init__(self, learner: Learner, group: Group, memory: CommonMemory, gradients: Sequence[Array]) -> None:
         super().__init__(learner, group.costs)
         self._group = group
         self._memory = memory
-        self._rank, ranks, count = group.communicator.rank, group.communicator.size, len(group.values)
-        units = -(-count // STRIPE_UNIT)
-        first, last = (min(units * rank // ranks * STRIPE_UNIT, count) for rank in (self._rank, self._rank + 1))
-        self._update = learner.updater(gradients, slice(first, last))
+        self._rank = group.communicator.rank
+        self._update = learner.updater(gradients, own_stripe(group))
         self._no_rows = np.empty(0, np.uint8)
         self._agreed = 0
         self._steps = 0

@@ -25,7 +25,7 @@ from dtrain.parallel.communicator import Communicator, Json, PeerFailure
 
 ANSWER_TIME = 2.0  # seconds that a rank is given to answer a roll call or a failure
 LISTENING_INTERVAL = 0.02
-SHORTEST_NAP = 2e-5
+EAGER_TIME = 0.01  # MPI moves messages only while it is polled, so naps this early would slow every exchange
 LONGEST_NAP = 0.01
 NAP_SHARE = 1 / 16  # of the time waited so far, which bounds how late a wait can end
 
@@ -44,7 +44,6 @@ class Watch:
 
     def __init__(self, group: Communicator, channel: MPI.Intracomm) -> None:
         self.hosts = [group.host] * group.size
-        self.spin_time = 0.0
         self._group = group
         self._channel = channel
         self._others = [rank for rank in range(group.size) if rank != group.rank]
@@ -53,17 +52,17 @@ class Watch:
         self._sent: list[MPI.Request] = []
 
     def wait(self, done: Callable[[], bool]) -> None:
-        """Poll until `done`: eagerly for `spin_time`, then between ever longer naps."""
+        """Poll until `done`: at first whenever no other process wants the core, then between ever longer naps."""
         started = time.monotonic()
 
         def poll_and_nap() -> bool:
             if done():
                 return True
             waited = time.monotonic() - started
-            if waited < self.spin_time:
+            if waited < EAGER_TIME:
                 os.sched_yield()
             else:
-                time.sleep(min(max(waited * NAP_SHARE, SHORTEST_NAP), LONGEST_NAP))
+                time.sleep(min(waited * NAP_SHARE, LONGEST_NAP))
             return False
 
         self.supervise(poll_and_nap)

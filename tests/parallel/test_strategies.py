@@ -145,7 +145,8 @@ def all_routes_give_the_same_model(group):
     np.testing.assert_allclose(striped.train(), alone, atol=1e-12)
     assert type(striped.strategy).__name__ == "Striped"
     for method in METHODS:
-        assert np.array_equal(Trainer(group, method, on_host=False).train(), Trainer(group, method).train()), method
+        staged = Trainer(group, method, on_host=False).train()
+        np.testing.assert_allclose(staged, Trainer(group, method).train(), atol=1e-12, err_msg=method)
 
 
 def sparse_rows_are_those_of_all_ranks(group):
