@@ -10,19 +10,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dtrain.backends.backend import Array, HostBackend, Launch
+from dtrain.backends.cpu.convolution import generate_convolution
 from dtrain.backends.cpu.fused import generate_fused
 from dtrain.backends.cpu.kernel_function import Arguments, Generated
+from dtrain.backends.cpu.pooling import generate_pooling
 from dtrain.backends.cpu.product import generate_product
 from dtrain.backends.cpu.quantizer import CpuQuantizer
 from dtrain.backends.cpu.team import Team
 from dtrain.backends.quantizer import Code, Quantizer
 from dtrain.backends.reference import interpreted
 from dtrain.program.kernels import Fused, Kernel, Product
+from dtrain.program.windows import Convolution, Pooling
 
 # A generator returns None for a kernel that NumPy and its BLAS do better.
 GENERATORS: dict[type, Callable[[Any, np.dtype[Any]], Generated | None]] = {
     Fused: generate_fused,
     Product: generate_product,
+    Convolution: generate_convolution,
+    Pooling: generate_pooling,
 }
 # Less work than this is not worth handing to another thread.
 _CYCLES_PER_PART = 8000

@@ -1,0 +1,55 @@
+"""Random convolution and pooling kernels, and the oracle that holds a backend's against the reference."""
+
+import math
+
+import numpy as np
+
+from dtrain.backends import create_backend
+from dtrain.backends.backend import Launch
+from dtrain.program.windows import Convolution, Pooling, Windows
+
+
+def random_axes(random, sharing=1.0):
+    """Any number of axes, with windows that may skip pixels, outgrow the image or lie wholly in the padding."""
+    axes = []
+    for _ in range(random.choice([1, 2, 2, 2, 3])):
+        length, size, stride = (int(random.integers(1, limit)) for limit in (9, 6, 4))
+        first = int(random.integers(-size, 2))
+        count = max(1, (length - first - size + int(random.integers(size + 1))) // stride + 1)
+        axes.append(Windows(length, size, stride, first, count, bool(random.random() < sharing)))
+    return tuple(axes)
+
+
+def random_convolution(random, result, sharing=1.0):
+    channels, maps = random.choice([1, 2, 3, 5, 8, 16, 20, 24, 33, 70], 2).tolist()
+    biased = result == "output" and bool(random.integers(2))
+    return Convolution(random_axes(random, sharing), channels, maps, result, biased)
+
+
+def random_pooling(random):
+    channels, reduction = int(random.choice([1, 3, 8, 13, 32, 43])), str(random.choice(["add", "maximum", "minimum"]))
+    return Pooling(random_axes(random), channels, reduction, bool(random.integers(2)), bool(random.integers(2)))
+
+
+def operand_sizes(kernel, rows):
+    if isinstance(kernel, Pooling):
+        pair = [rows * math.prod(shape) for shape in (kernel.source_shape, kernel.result_shape)]
+        return [pair[0], *pair * kernel.matched, pair[1]]
+    sizes = [
+        math.prod(kernel.shape(role)) * (1 if role == "weights" else rows) for role in (*kernel.given, kernel.result)
+    ]
+    return [*sizes[:2], *[kernel.maps] * kernel.biased, sizes[2]]
+
+
+def check_kernel(kernel, backend, random, row_counts):
+    """Small whole numbers make every sum exact, and keys often equal. Memory around the launch must stay as it is."""
+    for rows in row_counts:
+        start = [random.integers(-3, 4, size + 9) for size in operand_sizes(kernel, rows + 3)]
+        results = []
+        for runner in (backend, create_backend("reference", np.float64)):
+            operands = [runner.zeros(values.size) for values in start]
+            for operand, values in zip(operands, start, strict=True):
+                runner.upload(operand, values)
+            runner.record([Launch(runner.bind(kernel, operands), 2, rows)])()
+            results.append(runner.download(operands[-1]))
+        np.testing.assert_array_equal(*results, err_msg=f"{kernel} on {rows} rows")
