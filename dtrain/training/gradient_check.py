@@ -23,6 +23,7 @@ class GradientCheck:
         self._backend = backend
         self._engine = Engine(network, backend, criterion)
         self._step = self._engine.training_step([criterion], dropout_rate)
+        self._normalizations = [node for node in network if node.operation == "BatchNormalization"]
         self._digits = digits
         self._random = np.random.default_rng(0)
 
@@ -64,8 +65,11 @@ class GradientCheck:
         self._engine.load()
         self._step.restore_carried([carried])
         self._step.set_totals(None)
-        attributes = {node: dict(node.attributes) for node in self._engine.network}
+        # With blending, batch normalisation has by definition a gradient that is not its derivative.
+        attributes = {node: dict(node.attributes) for node in self._normalizations}
+        for node in attributes:
+            node.attributes["blend_time_constant"] = 0
         self._step.run(minibatch)
-        for node, before in attributes.items():  # batch normalisation counts its samples there
-            node.attributes.update(before)
+        for node, before in attributes.items():
+            node.attributes.update(before)  # its count of samples too
         return float(self._step.totals()[0, 0])
