@@ -1,0 +1,60 @@
+"""The BrainScriptNetworkBuilder: a network from a program in CNTK's lazy functional language."""
+
+import logging
+
+from dtrain.builders.brainscript import syntax
+from dtrain.builders.brainscript.evaluator import Evaluator
+from dtrain.builders.brainscript.graph import Graph
+from dtrain.builders.brainscript.library import library_scope
+from dtrain.builders.brainscript.parser import parse_expression
+from dtrain.builders.brainscript.sites import explained
+from dtrain.builders.brainscript.tokens import scan, with_includes
+from dtrain.builders.brainscript.values import Record, Thunk, describe
+from dtrain.config import Block, Setting
+from dtrain.errors import DtrainError
+from dtrain.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+def build(setting: Setting, *, expect_trained: bool = False) -> Network:
+    """With `expect_trained`, as for a command that only evaluates, random weights draw a warning."""
+    graph = Graph()
+    try:
+        network = Evaluator(graph).force(Thunk(_program(setting), _job_scope(setting.owner), ""))
+        if not isinstance(network, Network):
+            wanted = "'new ComputationNetwork { ... }' or 'BS.Network.Load (...)'"
+            raise setting.error(f"this must give a network, as {wanted} does, but it gives {describe(network)}")
+        network.validate()
+    except DtrainError as error:
+        raise explained(error) from None
+    if expect_trained and (untrained := [node.name for node in network if node in graph.random]):
+        logger.warning(
+            "%s: command '%s' uses the network of %s, not a model file, and its random weights (such as '%s') are "
+            "untrained. Move the builder into the training command, or load a model with BS.Network.Load.",
+            setting.location,
+            setting.owner.name,
+            setting.key,
+            untrained[0],
+        )
+    return network
+
+
+def _program(setting: Setting) -> syntax.Expression:
+    source = setting.raw
+    if not source.text.startswith(("{", "[", "(")):
+        raise setting.error("the network description must stand in { }, [ ] or ( )")
+    tokens = scan(source.text, [line.location for line in source.lines])
+    expression = parse_expression(with_includes(tokens, setting.owner.config_files))
+    return expression if source.text.startswith("(") else syntax.New(expression.site, "ComputationNetwork", expression)
+
+
+def _job_scope(block: Block) -> Record:
+    """The library, and the three values of the job that a program sees."""
+    device = block.text("deviceId", "auto")
+    values = {
+        "deviceId": float(device) if device.isdecimal() else -1.0,
+        "precision": "double" if block.text("precision", "float").lower() == "double" else "float",
+        "traceLevel": float(block.integer("traceLevel", 0)),
+    }
+    return Record({name: Thunk.of(value) for name, value in values.items()}, library_scope())

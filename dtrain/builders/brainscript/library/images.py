@@ -1,0 +1,100 @@
+"""Convolution, pooling and batch normalisation. The signatures with all their defaults are in functions.bs."""
+
+from typing import Any
+
+from dtrain.builders.brainscript.graph import Maker
+from dtrain.builders.brainscript.library.signatures import Builtins, chosen
+from dtrain.builders.brainscript.values import Value
+from dtrain.errors import DtrainError
+from dtrain.network import Node
+
+builtin = Builtins()
+
+_LAYOUTS = {"CHW": "cudnn", "cudnn": "cudnn", "HWC": "legacy", "legacy": "legacy"}
+_CUDNN_EPSILON = 1e-5
+
+
+@builtin("_Layout")
+def _layout(maker: Maker, imageLayout: str) -> str:
+    return chosen(imageLayout, _LAYOUTS, "imageLayout")
+
+
+@builtin("_Window")
+def _window(
+    maker: Maker,
+    kernelDims: list[int],
+    stride: list[int],
+    autoPadding: list[bool],
+    lowerPad: list[int],
+    upperPad: list[int],
+    imageLayout: str,
+) -> dict[str, Any]:
+    """The attributes that the N-dimensional nodes share."""
+    return {
+        "kernel": kernelDims,
+        "stride": stride,
+        "auto_padding": autoPadding,
+        "lower_pad": lowerPad,
+        "upper_pad": upperPad,
+        "layout": _layout(maker, imageLayout),
+    }
+
+
+@builtin("_Convolution")
+def _convolution(
+    maker: Maker, W: Node, x: Node, window: Value, mapDims: list[int], sharing: list[bool], transpose: bool
+) -> Node:
+    if min(mapDims) < 1:
+        raise DtrainError("Convolution needs 'mapDims', the number of feature maps, which is at least 1")
+    return maker.node("Convolution", [W, x], maps=mapDims, sharing=sharing, transpose=transpose, **window)
+
+
+@builtin("_Pooling")
+def _pooling(maker: Maker, x: Node, kind: str, window: Value) -> Node:
+    kind = chosen(kind, {"max": "max", "average": "average"}, "kind of pooling")
+    return maker.node("Pooling", [x], kind=kind, **window)
+
+
+@builtin("_MaxUnpooling")
+def _unpooling(maker: Maker, y: Node, x: Node, window: Value) -> Node:
+    return maker.node("MaxUnpooling", [y, x], **window)
+
+
+def _define_image_pooling(name: str) -> None:
+    @builtin(name)
+    def pooling(
+        maker: Maker, x: Node, width: int, height: int, strideW: int, strideH: int, *, imageLayout: str = "CHW"
+    ) -> Node:
+        layout = _layout(maker, imageLayout)
+        return maker.node(name, [x], kernel=[width, height], stride=[strideW, strideH], layout=layout)
+
+
+_define_image_pooling("MaxPooling")
+_define_image_pooling("AveragePooling")
+
+
+@builtin("BatchNormalization")
+def _batch_normalization(
+    maker: Maker,
+    x: Node,
+    scale: Node,
+    bias: Node,
+    runMean: Node,
+    runVariance: Node,
+    spatial: bool,
+    *,
+    normalizationTimeConstant: float = 0.0,
+    blendTimeConstant: float = 0.0,
+    epsilon: float = 1e-5,
+    useCntkEngine: bool = True,
+    imageLayout: str = "CHW",
+) -> Node:
+    return maker.node(
+        "BatchNormalization",
+        [x, scale, bias, runMean, runVariance],
+        spatial=spatial,
+        normalization_time_constant=normalizationTimeConstant,
+        blend_time_constant=blendTimeConstant,
+        epsilon=epsilon if useCntkEngine else max(epsilon, _CUDNN_EPSILON),
+        layout=_layout(maker, imageLayout),
+    )

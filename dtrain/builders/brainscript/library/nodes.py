@@ -1,0 +1,117 @@
+"""The functions that make one node, other than parameters and the nodes for images."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from dtrain.builders.brainscript.graph import Maker
+from dtrain.builders.brainscript.library.signatures import Builtins, evaluated, tagged
+from dtrain.builders.brainscript.values import Builtin, Task, Thunk, Value, is_none, mistyped
+from dtrain.errors import DtrainError
+from dtrain.network import Node, definitions
+from dtrain.network.definition import REQUIRED
+from dtrain.network.nodes.products import AXIS_BY_AXIS
+
+builtin = Builtins()
+
+
+def registry_functions() -> Iterator[Builtin]:
+    """A function for every spelling of every node that needs nothing but its inputs. The library redefines a few."""
+    for definition in definitions():
+        if REQUIRED not in definition.attributes.values():
+            count = definition.arity.start
+            parameters = ["x"] if count == 1 else list("abcdefgh"[:count])
+            for spelling in definition.spellings:
+                yield Builtin(spelling, parameters, ["tag"], 0, partial(_from_inputs, spelling, parameters))
+
+
+def _from_inputs(operation: str, parameters: Sequence[str], maker: Maker, arguments: dict[str, Thunk]) -> Task[Node]:
+    inputs = []
+    for number, name in enumerate(parameters, 1):
+        inputs.append((yield from evaluated(arguments[name], Node, f"argument {number} of {operation}", maker)))
+    return (yield from tagged(maker.node(operation, inputs), arguments, maker))
+
+
+@builtin("_Node")
+def _node(maker: Maker, operation: str, inputs: list[Node]) -> Node:
+    return maker.node(operation, inputs)
+
+
+@builtin("Input", tag="feature")
+def _input(maker: Maker, dims: list[int], cols: int = 1, *, dynamicAxis: Value = "", sparse: bool = False) -> Node:
+    """Older jobs write `Input (rows, 1)`."""
+    shape = dims if cols == 1 else [*dims, cols]
+    if min(shape) < 1:
+        raise DtrainError(f"the dimensions of an input must be at least 1, not {min(shape)}")
+    node = maker.node("SparseInputValue" if sparse else "InputValue", shape=shape)
+    if not (is_none(dynamicAxis) or dynamicAxis in ("", "*")):
+        if not isinstance(dynamicAxis, Node | str):
+            raise mistyped("'dynamicAxis'", "a DynamicAxis or its name", dynamicAxis)
+        maker.graph.axes[node] = dynamicAxis
+    return node
+
+
+def _define_delay(name: str) -> None:
+    @builtin(name)
+    def delay(
+        maker: Maker,
+        dims: list[int],
+        x: Thunk,
+        *,
+        timeStep: int = 1,
+        initialState: Node | None = None,
+        defaultHiddenActivation: float = 0.1,
+    ) -> Node:
+        inputs = [None, initialState] if initialState else [None]
+        shape = dims if min(dims) > 0 else []
+        node = maker.node(name, inputs, shape=shape, time_step=timeStep, initial=defaultHiddenActivation)
+        maker.graph.delayed[node] = x
+        return node
+
+
+_define_delay("PastValue")
+_define_delay("Delay")
+_define_delay("FutureValue")
+
+
+@builtin("Times")
+def _times(maker: Maker, A: Node, B: Node, *, outputRank: int = 1, inferInputRankToMap: int = -1) -> Node:
+    map_rank = AXIS_BY_AXIS if inferInputRankToMap < 0 else inferInputRankToMap
+    return maker.node("Times", [A, B], output_rank=outputRank, map_rank=map_rank)
+
+
+@builtin("Splice")
+def _splice(maker: Maker, nodes: list[Node], *, axis: int = 1) -> Node:
+    return maker.node("RowStack", nodes, axis=axis)
+
+
+@builtin("_Slice")
+def _slice(maker: Maker, begin: int, end: int, x: Node, axis: int) -> Node:
+    return maker.node("Slice", [x], begin=begin, end=end, axis=axis)
+
+
+@builtin("_Reduce")
+def _reduce(maker: Maker, reduction: str, x: Node, axis: int | None) -> Node:
+    return maker.node("ReduceElements", [x], reduction=reduction, axis=axis or 0)
+
+
+@builtin("RowRepeat")
+def _repeat(maker: Maker, x: Node, repeats: int) -> Node:
+    return maker.node("RowRepeat", [x], repeats=repeats)
+
+
+@builtin("TransposeDimensions")
+def _transpose(maker: Maker, x: Node, axis1: int, axis2: int) -> Node:
+    return maker.node("TransposeDimensions", [x], axes=[axis1, axis2])
+
+
+@builtin("NewReshape")
+def _reshape(maker: Maker, x: Node, dims: list[int], *, beginAxis: int = 0, endAxis: int = 0) -> Node:
+    return maker.node("Reshape", [x], shape=dims, begin_axis=beginAxis, end_axis=endAxis)
+
+
+@builtin("Reshape")
+def _legacy_reshape(
+    maker: Maker, x: Node, numRows: int, *, imageWidth: int = 0, imageHeight: int = 0, imageChannels: int = 0
+) -> Node:
+    image = [imageChannels, imageWidth, imageHeight]
+    return maker.node("LegacyReshape", [x], rows=numRows, image=image if any(image) else [])

@@ -1,0 +1,113 @@
+"""Making BrainScript functions of Python ones, whose signatures say how the arguments are evaluated.
+
+The first parameter is the `Maker`. The keyword-only ones are options, spelt as programs spell them. A function that
+returns a `Node` also takes `tag`.
+
+| Annotation                | Argument                                            |
+|---------------------------|-----------------------------------------------------|
+| `float`, `bool`, `str`    | such a value                                        |
+| `int`                     | a whole number                                      |
+| `Node`                    | a node, or a number, which becomes a constant       |
+| `list[Node]`              | an array of those, or one alone                     |
+| `list[int]`, `list[bool]` | likewise, and inner arrays are flattened            |
+| `X | None`                | an X, or BrainScript's `None`                       |
+| `Value`                   | anything                                            |
+| `Thunk`                   | anything, not evaluated                             |
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+from dtrain.builders.brainscript import values
+from dtrain.builders.brainscript.graph import Maker
+from dtrain.builders.brainscript.values import Builtin, Task, Thunk, Value
+from dtrain.errors import DtrainError, suggestion
+from dtrain.network import Group, Node
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TAGS = {"": None, **{group.value: group for group in Group}, "criteria": Group.CRITERION, "eval": Group.EVALUATION}
+
+
+class Builtins:
+    """A decorator that lists the functions of one module."""
+
+    def __init__(self) -> None:
+        self.functions: list[Builtin] = []
+
+    def __call__(self, name: str, tag: str = "") -> Callable[[F], F]:
+        def register(function: F) -> F:
+            self.functions.append(_wrapped(name, function, tag))
+            return function
+
+        return register
+
+
+def _wrapped(name: str, function: Callable[..., Value], default_tag: str) -> Builtin:
+    signature = inspect.signature(function)
+    _, *parameters = signature.parameters.values()
+    positional = [parameter for parameter in parameters if parameter.kind is not parameter.KEYWORD_ONLY]
+    options = [parameter.name for parameter in parameters[len(positional) :]]
+    makes_node = signature.return_annotation is Node
+
+    def run(maker: Maker, arguments: dict[str, Thunk]) -> Task[Value]:
+        given = {}
+        for parameter in parameters:
+            if thunk := arguments.get(parameter.name):
+                what = f"'{parameter.name}' of {name.lstrip('_')}"
+                given[parameter.name] = yield from evaluated(thunk, parameter.annotation, what, maker)
+        result = function(maker, **given)
+        if inspect.isgenerator(result):
+            result = yield from result
+        if makes_node:
+            yield from tagged(result, arguments, maker, default_tag)
+        return result
+
+    spare = sum(parameter.default is not parameter.empty for parameter in positional)
+    return Builtin(name, [parameter.name for parameter in positional], options + ["tag"] * makes_node, spare, run)
+
+
+def evaluated(thunk: Thunk, annotation: Any, what: str, maker: Maker) -> Task[Any]:
+    if annotation is Thunk:
+        return thunk
+    value = yield thunk
+    if isinstance(annotation, UnionType):
+        if values.is_none(value):
+            return None
+        annotation = get_args(annotation)[0]
+    maker = Maker(maker.graph, thunk.path, maker.site)
+    if get_origin(annotation) is not list:
+        return _converted(value, annotation, what, maker)
+    (kind,) = get_args(annotation)
+    items = yield from (values.listed if kind is Node else values.flattened)(value)
+    if not items and kind is not Node:
+        raise DtrainError(f"{what} must have at least one element")
+    what = f"each element of {what}" if len(items) > 1 else what
+    return [_converted(item, kind, what, maker.at(f"[{index}]")) for index, item in enumerate(items)]
+
+
+def _converted(value: Value, kind: Any, what: str, maker: Maker) -> Any:
+    if kind is Node:
+        return maker.operand(value, what)
+    if kind is int:
+        return values.whole(value, what)
+    return value if kind is Value else values.checked(value, kind, what)
+
+
+def tagged(node: Node, arguments: Mapping[str, Thunk], maker: Maker, default: str = "") -> Task[Node]:
+    tag = values.checked((yield arguments["tag"]), str, "a tag") if "tag" in arguments else default
+    if group := chosen(tag, _TAGS, "tag"):
+        maker.graph.tags[node].append(group)
+    return node
+
+
+def chosen(spelling: str, choices: Mapping[str, T], what: str) -> T:
+    """What a string selects, in any letter case."""
+    for known, choice in choices.items():
+        if known.lower() == spelling.lower():
+            return choice
+    listed = ", ".join(filter(None, choices))
+    raise DtrainError(f"the {what} '{spelling[:60]}' is none of {listed}.{suggestion(spelling[:60], choices)}")
