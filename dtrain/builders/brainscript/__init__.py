@@ -6,7 +6,7 @@ from dtrain.builders.brainscript import syntax
 from dtrain.builders.brainscript.evaluator import Evaluator
 from dtrain.builders.brainscript.graph import Graph
 from dtrain.builders.brainscript.library import library_scope
-from dtrain.builders.brainscript.parser import parse_expression
+from dtrain.builders.brainscript.parser import parse_expression, parse_records
 from dtrain.builders.brainscript.sites import explained
 from dtrain.builders.brainscript.tokens import scan, with_includes
 from dtrain.builders.brainscript.values import Record, Thunk, describe
@@ -42,11 +42,12 @@ def build(setting: Setting, *, expect_trained: bool = False) -> Network:
 
 def _program(setting: Setting) -> syntax.Expression:
     source = setting.raw
-    if not source.text.startswith(("{", "[", "(")):
-        raise setting.error("the network description must stand in { }, [ ] or ( )")
-    tokens = scan(source.text, [line.location for line in source.lines])
-    expression = parse_expression(with_includes(tokens, setting.owner.config_files))
-    return expression if source.text.startswith("(") else syntax.New(expression.site, "ComputationNetwork", expression)
+    tokens = with_includes(scan(source.text, [line.location for line in source.lines]), setting.owner.config_files)
+    if not tokens:
+        raise setting.error("the network description is empty")
+    if source.text.startswith("("):
+        return parse_expression(tokens)
+    return syntax.New(tokens[0].site, "ComputationNetwork", parse_records(tokens))
 
 
 def _job_scope(block: Block) -> Record:

@@ -23,6 +23,11 @@ def parse_expression(tokens: Iterable[Token]) -> Expression:
     return expression
 
 
+def parse_records(tokens: Iterable[Token]) -> Expression:
+    """One record, or several that the job file has merged. A later one's members replace an earlier one's."""
+    return _Parser(tokens).records()
+
+
 def parse_members(tokens: Iterable[Token]) -> dict[str, Expression]:
     """The members of a record that has no brackets around it."""
     return _Parser(tokens).members("end")
@@ -56,6 +61,13 @@ class _Parser:
             left = syntax.Lambda(arrow.site, f"{left.name} => ...", [left.name], {}, self.expression())
         self._depth -= 1
         return left
+
+    def records(self) -> Expression:
+        record = syntax.RecordLiteral(self._next.site, {})
+        while opener := self._accept("{") or self._accept("["):
+            record.members |= self.members(_CLOSERS[opener.kind])
+        self.expect("end", "a network description in { }, [ ] or ( ), and nothing after it")
+        return record
 
     def members(self, closer: str) -> dict[str, Expression]:
         members: dict[str, Expression] = {}

@@ -1,7 +1,6 @@
 """Loading a trained model, and turning a part of a network into a function."""
 
 import copy
-import math
 from dataclasses import dataclass
 
 from dtrain.builders.brainscript.graph import Maker
@@ -85,7 +84,5 @@ class _Section:
         if self.treatment == "constant" and node.operation == "LearnableParameter":
             twin.attributes["multiplier"] = 0.0
         if self.treatment == "constant" and node.operation == "BatchNormalization":
-            # An endless memory keeps the statistics as they are, provided that they count as having been gathered.
-            seen = max(node.attributes["samples_seen"], 1)
-            twin.attributes.update(normalization_time_constant=math.inf, blend_time_constant=math.inf, samples_seen=seen)
+            twin.attributes["frozen"] = True
         return twin
