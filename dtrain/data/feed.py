@@ -69,23 +69,23 @@ def _equally_long(one: Stream, other: Stream) -> bool:
 
 
 def narrow(minibatch: Minibatch, first: int, last: int) -> Minibatch:
-    """The lanes from `first` up to but excluding `last`, counted in the layout that has the most.
+    """The lanes from `first` up to but excluding `last`, counted in the layout that has the fewest.
 
     Streams on other axes keep the same sequences. The totals stay those of the whole minibatch.
     """
     if not minibatch.layouts:
         return minibatch
-    widest = max(minibatch.layouts.values(), key=lambda layout: layout.lanes)
-    kept = (widest.sequences[:, 0] >= first) & (widest.sequences[:, 0] < last)
-    lanes = (np.arange(widest.steps)[:, None] * widest.lanes + np.arange(first, last)).ravel()
-    parts = {widest: (widest.narrowed(first, last), lanes)}
+    guide = min(minibatch.layouts.values(), key=lambda layout: layout.lanes)
+    kept = (guide.sequences[:, 0] >= first) & (guide.sequences[:, 0] < last)
+    lanes = (np.arange(guide.steps)[:, None] * guide.lanes + np.arange(first, last)).ravel()
+    parts = {guide: (guide.narrowed(first, last), lanes)}
     streams, layouts = {}, {}
     for name, layout in minibatch.layouts.items():
         if layout not in parts:
             parts[layout] = _repack(layout, np.flatnonzero(kept))
         layouts[name], rows = parts[layout]
         taken = take_rows(minibatch.streams[name], rows[rows >= 0])
-        streams[name] = taken if layout is widest else spread_rows(taken, rows >= 0)
+        streams[name] = taken if layout is guide else spread_rows(taken, rows >= 0)
     return Minibatch(streams, layouts, minibatch.total_samples, minibatch.total_rows, minibatch.cursor)
 
 

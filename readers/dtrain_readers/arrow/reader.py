@@ -27,7 +27,7 @@ from dtrain_readers.sections import count_lanes
 class ArrowReader(Reader):
     """Decodes the files once on each host, batch by batch, into memory that the ranks share.
 
-    Shuffled minibatches draw on many row groups, so without that copy every rank would decode all of them in every epoch.
+    A shuffled minibatch draws on many row groups, so otherwise each rank would decode them all in each epoch.
     """
 
     def __init__(self, block: Block, context: ReaderContext) -> None:

@@ -1,0 +1,87 @@
+"""Makes up the data of the jobs in this folder:  python configs/readers/make_data.py [FOLDER]"""
+
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+SIZES = {"train": 300, "test": 60}
+KINDS = ["ash", "birch", "cedar"]
+STATES = ["silence", "a", "i", "u"]
+CITIES = ["lima", "oslo", "perth", "quito", "riga"]
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def clouds(random, ids, dimension):
+    """Points scattered around a corner of a cube for each id."""
+    return (2 * np.eye(dimension)[ids] + random.normal(0, 0.5, (len(ids), dimension))).astype(np.float32)
+
+
+def make_tables(folder, part, count, random):
+    """Four measurements of a tree and its kind, as a text table and as Parquet."""
+    ids = random.integers(len(KINDS), size=count)
+    points, kinds = clouds(random, ids, 4), [KINDS[number] for number in ids]
+    rows = (" ".join([kind, *(f"{value:.3f}" for value in point)]) for kind, point in zip(kinds, points, strict=True))
+    write_lines(folder / f"trees-{part}.txt", rows)
+    table = pa.table({"measurements": pa.FixedSizeListArray.from_arrays(points.ravel(), 4), "kind": kinds})
+    pq.write_table(table, folder / f"trees-{part}.parquet", row_group_size=100)
+
+
+def make_sequences(folder, part, count, random):
+    """Sequences of six symbols, labelled at each step with whether the symbol before was odd."""
+    lines = []
+    for number in range(count):
+        symbols = random.integers(6, size=random.integers(2, 8))
+        for symbol, before in zip(symbols, [0, *symbols], strict=False):
+            lines.append(f"{number} |symbol {symbol}:1 |odd {before % 2}:1")
+    write_lines(folder / f"symbols-{part}.ctf", lines)
+
+
+def make_speech(folder, part, count, random):
+    """Utterances of four sounds in one HTK archive, with their list and their labels."""
+    script, labels, frames = [], ["#!MLF!#"], []
+    for number in range(count // 5):
+        states, durations = random.integers(len(STATES), size=4), random.integers(3, 9, size=4)
+        first, ends = sum(map(len, frames)), np.cumsum(durations)
+        script.append(f"{part}{number}.mfc=.../speech-{part}.htk[{first},{first + ends[-1] - 1}]")
+        segments = zip(ends - durations, ends, states, strict=True)
+        labels += [f'"*/{part}{number}.lab"', *(f"{start} {end} {STATES[state]}" for start, end, state in segments), "."]
+        frames.append(clouds(random, np.repeat(states, durations), 5))
+    header = struct.pack(">iiHH", sum(map(len, frames)), 100_000, 4 * 5, 9)
+    (folder / f"speech-{part}.htk").write_bytes(header + np.concatenate(frames).astype(">f4").tobytes())
+    write_lines(folder / f"speech-{part}.scp", script)
+    write_lines(folder / f"speech-{part}.mlf", labels)
+
+
+def make_requests(folder, part, count, random):
+    """Travel requests, as sentences and as words with tags."""
+    sentences, tagged = [], []
+    for _ in range(count):
+        words = [("please", "O")] * random.integers(2) + [(random.choice(["fly", "sail", "drive"]), "O")]
+        for direction in random.permutation(["from", "to"]):
+            words += [(direction, "O"), (random.choice(CITIES), f"B-{direction}")]
+        sentences.append(" ".join(["</s>", *(word for word, _ in words), "</s>"]))
+        tagged += ["BOS O", *(f"{word} {tag}" for word, tag in words), "EOS O", ""]
+    write_lines(folder / f"sentences-{part}.txt", sentences)
+    write_lines(folder / f"tagged-{part}.txt", tagged)
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    for part, count in SIZES.items():
+        for make in (make_tables, make_sequences, make_speech, make_requests):
+            make(folder, part, count, random)
+    write_lines(folder / "states.txt", STATES)
+    write_lines(folder / "words.txt", ["BOS", "EOS", "<unk>", "please", "fly", "sail", "drive", "from", "to", *CITIES])
+    write_lines(folder / "tags.txt", ["O", "B-from", "B-to"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "data/readers"))
