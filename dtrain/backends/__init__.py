@@ -7,8 +7,14 @@ from dtrain.backends.backend import Array, Backend
 __all__ = ["Array", "Backend", "create_backend"]
 
 
-def create_backend(kind: str, dtype: DTypeLike, *, threads: int = 1, device: int = 0) -> Backend:
-    """The backend "cpu" or "reference". Each is imported only when it is asked for."""
+def create_backend(
+    kind: str, dtype: DTypeLike, *, threads: int = 1, device: int = 0, graphs: bool = True, tf32: bool = False
+) -> Backend:
+    """The backend "cpu", "cuda" or "reference". Each is imported only when it is asked for."""
+    if kind == "cuda":
+        from dtrain.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(dtype, device, graphs=graphs, tf32=tf32)
     if kind == "reference":
         from dtrain.backends.reference import ReferenceBackend
 

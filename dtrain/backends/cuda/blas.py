@@ -1,0 +1,69 @@
+"""cuBLAS, called directly so that a graph can capture it."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import c_int, c_size_t, c_void_p
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dtrain.backends.cuda.commands import Gemm
+from dtrain.backends.cuda.device import Device
+from dtrain.errors import DtrainError
+
+_GEMM = (c_void_p, *[c_int] * 5, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p, c_int)
+PROTOTYPES = {
+    "cublasCreate_v2": (c_void_p,),
+    "cublasDestroy_v2": (c_void_p,),
+    "cublasSetStream_v2": (c_void_p, c_void_p),
+    "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
+    "cublasSetMathMode": (c_void_p, c_int),
+    "cublasSgemm_v2": _GEMM,
+    "cublasDgemm_v2": _GEMM,
+}
+DEFAULT_MATH, TF32_TENSOR_OP_MATH = 0, 3
+ALLOC_FAILED = 3
+_WORKSPACE = 32 << 20  # what NVIDIA recommends for Hopper, and more than earlier chips use
+
+
+class Blas:
+    """A handle on the main stream. With a workspace of its own it allocates nothing and repeats its results."""
+
+    def __init__(self, device: Device, library: Any, dtype: np.dtype[Any], tf32: bool) -> None:
+        calls = {name: _checked(library, name) for name in PROTOTYPES}
+        self._workspace = device.empty(_WORKSPACE, np.dtype(np.uint8))
+        self._handle = handle = c_void_p()
+        calls["cublasCreate_v2"](ctypes.byref(handle))
+        device.hold(partial(calls["cublasDestroy_v2"], handle))
+        calls["cublasSetStream_v2"](handle, device.main)  # first, for it resets the workspace
+        calls["cublasSetWorkspace_v2"](handle, self._workspace.address, _WORKSPACE)
+        calls["cublasSetMathMode"](handle, TF32_TENSOR_OP_MATH if tf32 else DEFAULT_MATH)
+        self._gemm = calls["cublasSgemm_v2" if dtype == np.float32 else "cublasDgemm_v2"]
+        real = ctypes.c_float if dtype == np.float32 else ctypes.c_double
+        self._one, self._zero = ctypes.byref(real(1)), ctypes.byref(real(0))
+
+    def launcher(self, gemm: Gemm) -> Callable[[], None]:
+        """cuBLAS reads matrices by columns, so it is asked for the transposed result: right times left."""
+        m, k, n, left, right, result = gemm
+        if max(m, k, n) >= 2**31:
+            raise DtrainError(f"a product of {m} x {k} by {k} x {n} is too large for cuBLAS; lower minibatchSize")
+        return partial(
+            self._gemm,
+            *(self._handle, int(right.transposed), int(left.transposed), n, m, k),
+            *(self._one, right.array.address, right.stride, left.array.address, left.stride),
+            *(self._zero, result.array.address, result.stride),
+        )
+
+
+def _checked(library: Any, name: str) -> Callable[..., None]:
+    function = getattr(library, name)
+    function.argtypes, function.restype = PROTOTYPES[name], c_int
+
+    def call(*arguments: Any) -> None:
+        if status := function(*arguments):
+            if status == ALLOC_FAILED:
+                raise MemoryError("cuBLAS found too little free memory on the GPU.")
+            raise RuntimeError(f"{name} failed with status {status}")
+
+    return call

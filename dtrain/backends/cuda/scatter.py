@@ -1,0 +1,92 @@
+"""A scatter that combines, without atomics: the rows are sorted by index, and one thread works through each run.
+
+A key holds a row's index in its upper half and the row in its lower, so keys are distinct and a run keeps the order
+of its rows. The sort moves each key straight to its rank: first within tiles, then within ever longer merged runs.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dtrain.backends.cuda.array import DeviceArray
+from dtrain.backends.cuda.commands import THREADS, Command, Function, Workspace, start_each
+from dtrain.backends.cuda.elements import Computation, Space, loaded, offset_in_row
+from dtrain.backends.cuda.source import braced
+from dtrain.program.kernels import Fused, Store
+
+_ABSENT = "0xffffffffu"
+
+_SORT_TILES = Function(
+    "sort_tiles",
+    ("const real* indices", "whole stride", "whole rows", "natural* sorted"),
+    f"""
+    __shared__ natural tile[{THREADS}];
+    const whole row = thread_number();
+    const real index = row < rows ? indices[row * stride] : real(-1);
+    const natural key = (index >= 0 ? (natural)index : (natural){_ABSENT}) << 32 | (natural)row;
+    tile[threadIdx.x] = key;
+    __syncthreads();
+    int rank = 0;
+    for (int other = 0; other < {THREADS}; ++other) rank += tile[other] < key;
+    if (row < rows) sorted[row - threadIdx.x + rank] = key;
+    """,
+)
+
+_MERGE_RUNS = Function(
+    "merge_runs",
+    ("const natural* keys", "whole length", "whole rows", "natural* merged"),
+    """
+    const whole place = thread_number();
+    if (place >= rows) return;
+    const natural key = keys[place];
+    const whole within = place & (length - 1), sibling = (place - within) ^ length;
+    whole low = sibling, high = sibling + length < rows ? sibling + length : rows;
+    while (low < high) {
+        const whole middle = (low + high) / 2;
+        if (keys[middle] < key) low = middle + 1;
+        else high = middle;
+    }
+    merged[(place & ~(2 * length - 1)) + within + (low - sibling)] = key;
+    """,
+)
+
+
+class ScatterPass:
+    """A thread for each element of each sorted row. Those at the head of a run compute and combine all its rows."""
+
+    def __init__(self, kernel: Fused, store: Store) -> None:
+        self._access = access = store.access
+        assert all(stride or length == 1 for stride, length in zip(access.strides, kernel.shape, strict=True))
+        self._item = item = Space(kernel.shape, tuple(range(1, len(kernel.shape) + 1)))
+        self._computation = computation = Computation(kernel, [store])
+        row = [
+            "const whole i0 = (unsigned)keys[at];",
+            *(f"const real r{register} = {loaded(load)};" for register, load in computation.loads.items()),
+            *computation.operations(),
+            f"total = scalar_{store.reduction}(total, r{store.register});",
+        ]
+        lines = [
+            f"const whole head = (natural)thread_number() / {item.count(1)};",
+            "if (head >= rows) return;",
+            "const natural index = keys[head] >> 32;",
+            f"if (index == {_ABSENT} || (head > 0 && keys[head - 1] >> 32 == index)) return;",
+            *item.places(f"thread_number() - head * {item.count(1)}"),
+            f"real* target = p{access.operand} + (whole)index * {access.row_stride} + {offset_in_row(access)};",
+            "real total = *target;",
+            *braced("for (whole at = head; at < rows && keys[at] >> 32 == index; ++at)", row),
+            "*target = total;",
+        ]
+        self._function = computation.function("scatter", ["const natural* keys"], lines)
+
+    def commands(self, operands: Sequence[DeviceArray], first: int, rows: int, workspace: Workspace) -> list[Command]:
+        access = self._access
+        assert access.index is not None
+        indices = operands[access.index][first * access.index_stride :]
+        keys, spare = workspace.temporary(rows, np.uint64), workspace.temporary(rows, np.uint64)
+        commands: list[Command] = [start_each(_SORT_TILES, rows, [indices, access.index_stride, rows, keys])]
+        length = THREADS
+        while length < rows:
+            commands.append(start_each(_MERGE_RUNS, rows, [keys, length, rows, spare]))
+            keys, spare, length = spare, keys, 2 * length
+        arguments: list[DeviceArray | int] = [first, rows, *(operands[n] for n in self._computation.operands), keys]
+        return [*commands, start_each(self._function, rows * self._item.count(1), arguments)]

@@ -1,0 +1,71 @@
+"""cuBLAS, simulated behind C function pointers, with its rules for column-major matrices."""
+
+import ctypes
+from ctypes import c_int, c_size_t, c_void_p
+from functools import partial
+
+import numpy as np
+
+INVALID_VALUE = 7
+
+
+class Cublas:
+    """`handles` holds the settings of each."""
+
+    def __init__(self, runtime):
+        self._runtime = runtime
+        self.handles = {}
+        gemm = [c_void_p, *[c_int] * 5, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p, c_int]
+        for name, function, parameters in (
+            ("cublasCreate_v2", self._create, [c_void_p]),
+            ("cublasDestroy_v2", runtime.destroy, [c_void_p]),
+            ("cublasSetStream_v2", self._set_stream, [c_void_p, c_void_p]),
+            ("cublasSetWorkspace_v2", self._set_workspace, [c_void_p, c_void_p, c_size_t]),
+            ("cublasSetMathMode", self._set_math_mode, [c_void_p, c_int]),
+            ("cublasSgemm_v2", partial(self._gemm, ctypes.c_float), gemm),
+            ("cublasDgemm_v2", partial(self._gemm, ctypes.c_double), gemm),
+        ):
+            setattr(self, name, ctypes.CFUNCTYPE(c_int, *parameters)(partial(_status_of, function)))
+
+    def _create(self, place):
+        settings = {"stream": None, "workspace": None, "math": 0}
+        handle = c_void_p.from_address(place).value = self._runtime.create(settings)
+        self.handles[handle] = settings
+
+    def _set_stream(self, handle, stream):
+        self._runtime.find(handle).update(stream=stream, workspace=None)
+
+    def _set_workspace(self, handle, workspace, size):
+        self._runtime.view(workspace, size)
+        self._runtime.find(handle)["workspace"] = workspace
+
+    def _set_math_mode(self, handle, mode):
+        self._runtime.find(handle)["math"] = mode
+
+    def _gemm(self, real, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+        settings, size = self._runtime.find(handle), ctypes.sizeof(real)
+        assert settings["workspace"] and min(m, n, k) > 0 and {transa, transb} <= {0, 1}
+        assert lda >= (k if transa else m) and ldb >= (n if transb else k) and ldc >= m
+        alpha, beta = real.from_address(alpha).value, real.from_address(beta).value
+
+        def matrix(address, height, width, leading, transposed=False):
+            if transposed:
+                return matrix(address, width, height, leading).T
+            memory = self._runtime.view(address, ((width - 1) * leading + height) * size)
+            return np.ndarray((height, width), real, memory, 0, (size, leading * size))
+
+        def multiply():
+            result = matrix(c, m, n, ldc)
+            with np.errstate(all="ignore"):
+                product = alpha * (matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb))
+                result[:] = product + beta * result if beta else product
+
+        self._runtime.enqueue(settings["stream"], multiply, "products")
+
+
+def _status_of(function, *arguments):
+    try:
+        function(*arguments)
+    except (AssertionError, KeyError):
+        return INVALID_VALUE
+    return 0
