@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from windows import check_kernel, random_convolution, random_pooling
+from window_kernels import check_kernel, random_convolution, random_pooling
 
 from dtrain.backends import create_backend
 from dtrain.program.windows import ROLES, Convolution, Windows

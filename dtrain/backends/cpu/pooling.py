@@ -1,4 +1,4 @@
-"""Pooling and its gradients. Each element of the result gathers from its neighbours, with the channels in SIMD lanes."""
+"""Pooling and its gradients. Each element of the result gathers from its neighbours, channels in SIMD lanes."""
 
 import math
 from typing import Any
