@@ -17,6 +17,8 @@ from dtrain.program.graphs import inputs_first
 from dtrain.program.scalars import SCALARS
 from dtrain.program.value import Primitive, Value
 
+_MANY_REPEATS = 16
+
 
 class _Math:
     """Lets the table's derivatives call any scalar operation on values."""
@@ -128,6 +130,9 @@ def _sum(terms: Sequence[Value], like: Value) -> Value:
 def _fitted(term: Value, target: Value) -> Value:
     """Undo broadcasting: a repeated operand gets the sum over its repeats."""
     whole = p.broadcast(term, np.broadcast_shapes(term.shape, target.shape), term.axis or target.axis)
+    if target.axis is None and whole.size >= _MANY_REPEATS * target.size:
+        # Summing within each row first lets threads share the rows, and keeps the sums short.
+        whole = p.reduce_to(whole, target.shape, whole.axis)
     return p.reduce_to(whole, target.shape, target.axis)
 
 

@@ -13,12 +13,13 @@ from dataclasses import dataclass, field
 from dtrain.compiler.order import loop_directions, step_order
 from dtrain.compiler.placement import Placement
 from dtrain.program.graphs import inputs_first
-from dtrain.program.value import VIEWS, Axis, Dimensions, Primitive, Value, without_leading_ones
+from dtrain.program.value import VIEWS, WHOLE_KERNELS, Axis, Dimensions, Primitive, Value, without_leading_ones
 
 ELEMENTWISE = frozenset({Primitive.MAP, Primitive.GATHER, Primitive.SHIFT})
 COMBINING = frozenset({Primitive.REDUCE, Primitive.SCATTER})
 _ALIASES = VIEWS | {Primitive.CONCATENATE}
 _GIVEN = frozenset({Primitive.EXTERNAL, Primitive.CONSTANT, Primitive.COUNTER})
+_CHEAP = ("add", "subtract", "multiply")
 # Beyond this a kernel takes long to compile, and has more streams than registers and prefetchers can follow.
 _MOST_VALUES_IN_KERNEL = 96
 
@@ -100,7 +101,9 @@ def _inlined(order: list[Value], placement: Placement) -> set[Value]:
                 needed_in_memory.add(source)
 
     def is_light(value: Value) -> bool:
-        return all((source.axis, source.size) != (value.axis, value.size) for source in streamed(value))
+        """Whether it reads no more than its own result would be, as a centred image does, and costs little."""
+        large = [source for source in streamed(value) if (source.axis, source.size) == (value.axis, value.size)]
+        return not large or (value.detail in _CHEAP and len(large) == 1 and large[0].primitive in WHOLE_KERNELS)
 
     return {
         value
@@ -112,7 +115,9 @@ def _inlined(order: list[Value], placement: Placement) -> set[Value]:
 
 def _task(unit: Value, inlined: set[Value], fuse: bool) -> _Task:
     values = inputs_first([unit], lambda value: (source for source in streamed(value) if source in inlined))
-    return _Task(values, domain(unit) if fuse and unit.primitive in ELEMENTWISE | COMBINING else None)
+    # The sum of an image that a whole kernel made has nothing to join, and waiting would keep that image alive.
+    is_alone = unit.primitive is Primitive.REDUCE and unit.inputs[0].primitive in WHOLE_KERNELS
+    return _Task(values, domain(unit) if fuse and unit.primitive in ELEMENTWISE | COMBINING and not is_alone else None)
 
 
 def _producers(value: Value) -> list[Value]:

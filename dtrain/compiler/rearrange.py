@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dtrain.compiler.around_windows import spare_passes
 from dtrain.compiler.merge import merge_products
 from dtrain.compiler.transposes import cancel_transposes
 from dtrain.program.value import Value
@@ -9,4 +10,5 @@ from dtrain.program.value import Value
 
 def rearrange(roots: Sequence[Value]) -> None:
     cancel_transposes(roots)
+    spare_passes(roots)
     merge_products(roots)

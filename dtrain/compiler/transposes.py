@@ -18,17 +18,10 @@ def cancel_transposes(roots: Iterable[Value]) -> None:
     for value in step_order(roots):
         if value.axis is None or value.primitive not in _RULES:
             continue
-        value.inputs = [_plain(source) for source in value.inputs]
+        value.inputs = [source.plain for source in value.inputs]
         turned = [x for x in value.inputs if x.primitive is Primitive.TRANSPOSE and x.axis is not None]
         if turned and (equal := _RULES[value.primitive](value, turned[0])):
             value.become(equal)
-
-
-def _plain(value: Value) -> Value:
-    """Transposes that have cancelled leave a reshape that does nothing."""
-    while value.primitive is Primitive.RESHAPE and value.inputs[0].shape == value.shape:
-        value = value.inputs[0]
-    return value
 
 
 def _with_rank(shape: Dimensions, rank: int) -> Dimensions:
@@ -38,7 +31,7 @@ def _with_rank(shape: Dimensions, rank: int) -> Dimensions:
 def _turned_back(x: Value, order: Dimensions) -> Value:
     if not x.shape:
         return x
-    return _plain(p.transpose(p.reshape(x, _with_rank(x.shape, len(order))), tuple(np.argsort(order).tolist())))
+    return p.transpose(p.reshape(x, _with_rank(x.shape, len(order))), tuple(np.argsort(order).tolist())).plain
 
 
 def _shape_before(shape: Dimensions, order: Dimensions) -> Dimensions:

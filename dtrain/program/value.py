@@ -66,6 +66,14 @@ class Value:
         else:
             self.primitive, self.inputs, self.detail = Primitive.RESHAPE, [equal], None
 
+    @property
+    def plain(self) -> "Value":
+        """This value without the idle reshapes that `become` leaves."""
+        value = self
+        while value.primitive is Primitive.RESHAPE and value.inputs[0].shape == value.shape:
+            value = value.inputs[0]
+        return value
+
     def __repr__(self) -> str:
         rows = "" if self.axis is None else f" on '{self.axis.name}'"
         return f"<{self.primitive.name} {self.detail} {self.shape}{rows}>"
