@@ -20,12 +20,14 @@ class StepBatch:
     def __init__(
         self,
         minibatch: Minibatch,
+        counts_constants: bool,
         lowering: Lowering,
         inputs: Sequence[tuple[Node, Axis]],
         carried: CarriedState,
         evaluate: Callable[[Node, Minibatch], NDArray[Any]],
     ) -> None:
         self._minibatch, self._lowering, self._carried, self._evaluate = minibatch, lowering, carried, evaluate
+        self.counts_constants = counts_constants
         self._results: dict[Any, Any] = {}
         self._layouts: dict[Axis, Layout] = {}
         for node, axis in inputs:

@@ -43,16 +43,13 @@ class Plan:
             if node.size != 1:
                 raise node.error(f"a criterion or an evaluation node has one element, but this is {node.describe()}")
         self.lowering = lowering = Lowering(request.training, request.dropout_rate, forms)
-        self.constants_weight = p.external("weight of constant terms", ())
+        weight = lowering.fed("weight of constant terms", (), None, lambda batch: float(batch.counts_constants))
         self._assignments = lowering.assignments
         lower([*request.roots, *request.gradients], lowering)
         if optimize:
             rearrange([lowering.values[node] for node in request.roots])
 
-        sums = {
-            node: weigh_constant_terms(lowering.total(lowering.values[node]), self.constants_weight)
-            for node in request.summed
-        }
+        sums = {node: weigh_constant_terms(lowering.total(lowering.values[node]), weight) for node in request.summed}
         self.totals = [self._accumulate(node, sums[node]) for node in request.reported]
         self.outputs = {node: self._result(node, lowering.values[node]) for node in request.outputs}
         self.gradients: dict[Node, Value] = {}

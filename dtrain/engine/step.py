@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from dtrain.backends import Array, Backend
 from dtrain.compiler.lower import computed_for
@@ -15,11 +16,27 @@ from dtrain.engine.executable import Executable, Extent, Stages
 from dtrain.engine.plan import Plan, Request
 from dtrain.errors import DtrainError
 from dtrain.network import Node, definition_of
+from dtrain.network.lowering import Batch
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.program.layout import Layout
 from dtrain.program.minibatch import Categories, Minibatch, SparseRows, to_dense
 from dtrain.program.primitives import INDEX_LIMIT
 from dtrain.program.value import Value
+
+
+@dataclass(slots=True)
+class _Feed:
+    """Memory that the host fills for each minibatch. A single number is sent only when it changes."""
+
+    target: Array
+    source: Callable[[Batch], ArrayLike]
+    number: float | None = None
+
+    def fill(self, values: ArrayLike, backend: Backend) -> None:
+        number = values if isinstance(values, float) else None
+        if number is None or number != self.number:
+            backend.upload(self.target, values)
+            self.number = number
 
 
 class Step:
@@ -31,9 +48,7 @@ class Step:
         self.inputs = [node for node in nodes if node.operation in INPUTS]
         self._sparse_sources = _sparse_sources(nodes, request)
         self.sparse_parameters = list(self._sparse_sources)
-        # The weight of constant terms, then two numbers for each running sum.
-        self._scalars = backend.zeros(1 + 2 * len(request.reported))
-        self._counts_constants: bool | None = None
+        self._sums = backend.zeros(2 * len(request.reported))
         self._earlier_sums = np.zeros(len(request.reported))
         self._counts = [0] * len(request.reported)
         self._carried = CarriedState(backend)
@@ -48,16 +63,14 @@ class Step:
         forms = [type(minibatch.streams[node.name]) for node in self.inputs]
         if forms != self._forms:
             self._compile(forms)
-        lowering, upload = self._plan.lowering, self._backend.upload
-        batch = self._batch = StepBatch(minibatch, lowering, self._input_axes, self._carried, self._evaluate)
+        lowering = self._plan.lowering
+        batch = StepBatch(minibatch, count_constants, lowering, self._input_axes, self._carried, self._evaluate)
+        self._batch = batch
         extents = tuple([batch.extent(axis) for axis in self._axes])
         if extents != self._extents:
             self._resize(extents)
-        for target, source in self._feeds:
-            upload(target, source(batch))
-        if count_constants != self._counts_constants:
-            upload(self._scalars[:1], float(count_constants))
-            self._counts_constants = count_constants
+        for feed in self._feeds:
+            feed.fill(feed.source(batch), self._backend)
         if lowering.carried:
             self._carried.before_run(batch)
 
@@ -74,13 +87,13 @@ class Step:
 
     def totals(self) -> NDArray[np.float64]:
         """For each reported node, its sum and its count of samples over the runs so far."""
-        parts = self._backend.download(self._scalars[1:]).astype(np.float64)
+        parts = self._backend.download(self._sums).astype(np.float64)
         return np.column_stack([self._earlier_sums + parts[::2] + parts[1::2], self._counts])
 
     def set_totals(self, totals: NDArray[np.float64] | None) -> None:
         totals = np.zeros((len(self._counts), 2)) if totals is None else totals
         self._earlier_sums, self._counts = totals[:, 0].copy(), [int(count) for count in totals[:, 1]]
-        self._backend.upload(self._scalars[1:], 0.0)
+        self._backend.upload(self._sums, 0.0)
 
     def output(self, node: Node) -> NDArray[Any]:
         """The last run's value, with the node's axes reversed, after one for the rows if it has samples."""
@@ -116,8 +129,8 @@ class Step:
         lowering = plan.lowering
         arrays = {value: self._stored(node) for node, value in lowering.stored.items()}
         arrays |= {plan.gradients[node]: array for node, array in request.gradients.items() if array is not None}
-        scalars = [plan.constants_weight, *(part for total in plan.totals for part in total)]
-        arrays |= {value: self._scalars[place : place + 1] for place, value in enumerate(scalars)}
+        parts = (part for total in plan.totals for part in total)
+        arrays |= {part: self._sums[place : place + 1] for place, part in enumerate(parts)}
         self._executable = Executable(plan.program, self._backend, arrays)
         self._axes = self._executable.axes
         self._input_axes = [(node, lowering.axis(node)) for node in self.inputs]
@@ -135,7 +148,7 @@ class Step:
                 )
         self._stages: Stages = self._executable.stages(extents)
         self._feeds = [
-            (self._executable.array(value)[: value.size * (1 if value.axis is None else rows[value.axis])], source)
+            _Feed(self._executable.array(value)[: value.size * (rows[value.axis] if value.axis else 1)], source)
             for value, source in self._plan.lowering.feeds.items()
             if value in self._plan.program.externals
         ]

@@ -17,6 +17,9 @@ from dtrain.program.value import Axis, Dimensions, Value
 class Batch(Protocol):
     """The minibatch about to run, as the host sees it."""
 
+    # True for exactly one share of a minibatch: the one that counts the terms which need no data.
+    counts_constants: bool
+
     def stream(self, node: Node) -> StreamData: ...
 
     def layout(self, axis: Axis) -> Layout: ...
@@ -95,8 +98,7 @@ class Lowering:
         """A number for each row: `function(layout, *arguments)`, with each axis among the arguments as its layout."""
 
         def source(batch: Batch) -> ArrayLike:
-            given = (batch.layout(item) if isinstance(item, Axis) else item for item in (axis, *arguments))
-            return function(*given)
+            return function(*[batch.layout(item) if isinstance(item, Axis) else item for item in (axis, *arguments)])
 
         key = (axis, function, arguments)
         if key not in self._tables:

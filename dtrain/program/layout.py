@@ -1,6 +1,5 @@
 """Where the samples of a minibatch lie: lanes side by side, time steps one after another."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 
-@dataclass(frozen=True, eq=False)
 class Layout:
     """Row `step * lanes + lane` of a stream holds that step of that lane. Rows in no sequence are gaps.
 
@@ -22,28 +20,19 @@ class Layout:
     that numbering.
     """
 
-    lanes: int
-    steps: int
-    sequences: Integers
-    first_lane: int = 0
+    def __init__(self, lanes: int, steps: int, sequences: Integers, first_lane: int = 0) -> None:
+        self.lanes, self.steps, self.sequences, self.first_lane = lanes, steps, sequences, first_lane
+        self.rows = lanes * steps
 
-    @classmethod
-    def frames(cls, count: int, position: int = 0, first_lane: int = 0) -> "Layout":
+    @staticmethod
+    def frames(count: int, position: int = 0, first_lane: int = 0) -> "Layout":
         """Frame mode: `count` sequences of one sample, from `position` on."""
-        sequences = np.empty((count, 4), np.int64)
-        sequences[:, 0] = lanes = np.arange(count)
-        sequences[:, 1:3] = 0, 1
-        sequences[:, 3] = lanes + position
-        return cls(count, 1, sequences, first_lane)
-
-    @property
-    def rows(self) -> int:
-        return self.lanes * self.steps
+        return _Frames(count, position, first_lane)
 
     @cached_property
     def samples(self) -> int:
         """The number of rows that are not gaps."""
-        return int(np.count_nonzero(self.sequences[:, 2]) if self.steps == 1 else self.lengths.sum())
+        return int(self.lengths.sum())
 
     @cached_property
     def lengths(self) -> Integers:
@@ -84,6 +73,19 @@ class Layout:
         lanes = self.sequences[:, 0]
         sequences = self.sequences[(lanes >= first) & (lanes < last)] - np.array([first, 0, 0, 0])
         return Layout(last - first, self.steps, sequences, self.first_lane + first)
+
+
+class _Frames(Layout):
+    """Most networks never look at the sequences of such a layout, and listing them would slow small minibatches."""
+
+    def __init__(self, count: int, position: int, first_lane: int) -> None:
+        self.lanes = self.rows = self.samples = count
+        self.steps, self.first_lane, self._position = 1, first_lane, position
+
+    @cached_property
+    def sequences(self) -> Integers:  # type: ignore[override]
+        lanes = np.arange(self.lanes)
+        return np.column_stack([lanes, np.zeros_like(lanes), np.ones_like(lanes), lanes + self._position])
 
 
 def counting_within(lengths: Integers) -> Integers:

@@ -15,6 +15,9 @@ from dtrain.program.kernels import Access, Fused, Store
 from dtrain.program.scalars import REDUCTIONS, SCALARS
 
 Bounds = tuple[Symbol | int, Symbol | int]
+# From this length on a loop takes two registers a round. Their chains of dependent operations overlap, and a cache
+# line is used up before one of the kernel's other streams can evict it.
+_LONG_LOOP = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class _Generator:
         self._strides = {access: (access.row_stride, *((0,) if padded else access.strides)) for access in accesses}
         innermost = {strides[-1] for strides in self._strides.values()}
         self._lanes = function.lanes if innermost in ({1}, {0, 1}) else 1
+        if self._lanes > 1 and (not self._shape or self._shape[-1] >= _LONG_LOOP):
+            self._lanes *= 2
 
     def generate(self) -> Generated:
         function = self._function
