@@ -149,7 +149,7 @@ class Setting:
         try:
             return convert(text)
         except ValueError as wanted:
-            raise self.error(f"'{text}' is not {expected or wanted}") from None
+            raise self.error(f"'{text[:200]}' is not {expected or wanted}") from None
 
     def _choose(self, text: str, choices: Mapping[str, T]) -> T:
         for spelling, value in choices.items():

@@ -3,10 +3,10 @@
 import math
 import re
 
-NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
-_REAL = re.compile(rf"{NUMBER}|[-+]?inf(?:inity)?", re.IGNORECASE)
-_INFINITY = re.compile(rf"{NUMBER}#INF.*", re.IGNORECASE)
+_REAL = re.compile(rf"{_NUMBER}|[-+]?inf(?:inity)?", re.IGNORECASE)
+_INFINITY = re.compile(rf"{_NUMBER}#INF.*", re.IGNORECASE)
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False, "": False}
 
 

@@ -129,6 +129,7 @@ DOUBLING = "M0(v) = Tanh(v)\n" + "".join(f"M{n + 1}(v) = M{n}(M{n}(v))\n" for n 
         ("y = Times(5, x)", r"Constant\(5\); did you mean Parameter"),
         ("y = Tanh(x\nz = Exp(y)", r"line 2: '\(' is never closed"),
         ("y = Input($size$)", r"line 2: the variable \$size\$ is not defined"),
+        ("y = ((x))", "a list cannot hold another list"),
         ("net = [ y = Tanh(x) ]", "'net' is a section, but no 'run'"),
         ("y = " + "Tanh(" * 199 + "x" + ")" * 199, "nested more than"),
         pytest.param(DOUBLING, "expands to more than", id="doubling"),

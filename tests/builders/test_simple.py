@@ -1,6 +1,7 @@
 """SimpleNetworkBuilder's rarer types, which no recorded case covers, and its refusals."""
 
 import math
+import re
 
 import pytest
 
@@ -60,6 +61,43 @@ def test_noise_contrastive_lstm():
     assert trained(network).items() >= {"D0": (4, 5), "SV0": (1, 1), "BiasVector": (1, 6), "W2": (4, 6)}.items()
     assert network["labels"].shape == (8,)
     assert network["BiasVector"].value == pytest.approx(-math.log(6))
+
+
+LABELS = {
+    PLAIN: lambda word: [int(word == index) for index in range(6)],
+    CLASSES: lambda word: [word, word // 3, word // 3 * 3, word // 3 * 3 + 3],
+    NOISE: lambda word: [word, -1.8, *(number for step in (1, 2, 3) for number in ((word + step) % 6, 1.8))],
+}
+
+
+@pytest.mark.parametrize(
+    ("keys", "criteria"),
+    [
+        ("rnnType=LBLM; maOrder=2; recurrentLayer=2; initValueScale=2", PLAIN),
+        ("rnnType=NPLM; recurrentLayer=1:2", PLAIN),
+        ("rnnType=CLSTM; lookupTableOrder=1; auxFeatDim=2", CLASSES),
+        ("rnnType=NCELSTM; lookupTableOrder=1; directConnect=1", NOISE),
+    ],
+    ids=["LBLM", "NPLM", "CLSTM", "NCELSTM"],
+)
+def test_learns_to_count(keys, criteria, dtrain, tmp_path):
+    label = LABELS[criteria]
+    (tmp_path / "words.ctf").write_text(
+        "".join(
+            f"{start} |features {step % 6}:1 |binaryFeature 1 0 |labels {' '.join(map(str, label((step + 1) % 6)))}\n"
+            for start in range(6)
+            for step in range(start, start + 5)
+        )
+    )
+    log = dtrain(
+        "train=[action=train; modelPath=out/net]",
+        f"SimpleNetworkBuilder=[layerSizes=6:8:8:6; initValueScale=20; {keys}; {criteria}]",
+        "SGD=[maxEpochs=8; epochSize=150; minibatchSize=10; learningRatesPerSample=0.1; momentumPerMB=0]",
+        "reader=[readerType=CNTKTextFormatReader; file=words.ctf; input=[features=[dim=6; format=sparse]]]",
+        f"reader=[input=[binaryFeature=[dim=2; format=dense]; labels=[dim={len(label(0))}; format=dense]]]",
+    ).succeeded()
+    losses = [float(loss) for loss in re.findall(r"Finished Epoch.*?\[Training\] \w+ = (\S+)", log)]
+    assert losses[-1] < losses[0] / 2
 
 
 def test_a_constant_gate_keeps_its_unused_parameters():

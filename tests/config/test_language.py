@@ -94,6 +94,7 @@ def test_arrays_of_blocks():
         ("\nx = 2.5", "integer", "line 2: x = 2.5: '2.5' is not a whole number"),
         ("x = -1", "count", "0 or more"),
         ("x = 1_0", "real", "not a number"),
+        pytest.param("x = " + "1" * 100_000 + "y", "real", "not a number", id="long number"),
         ("x = 1:y", "reals", "'y' is not a number"),
         ("x = 1*99999999999", "reals", "at most"),
         ("x = yes", "boolean", "not true or false"),

@@ -10,7 +10,7 @@ from dtrain.builders.ndl.syntax import Assignment, Call, Expression, Items, Macr
 from dtrain.errors import DtrainError
 
 MAX_CALLS = 100_000
-MAX_DEPTH = 150
+MAX_DEPTH = 100
 
 
 class Expander:

@@ -172,6 +172,8 @@ class _Parser:
         self._position += 1
         values = []
         while self._take(_BETWEEN_ITEMS) and self._position < end - 1:
+            if self._next() in CLOSERS:
+                raise DtrainError("a list cannot hold another list", self._location())
             values.append(self._expression(_ITEM))
         self._position = end
         return Items(tuple(values), location)
