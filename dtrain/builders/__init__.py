@@ -10,8 +10,8 @@ from dtrain.network import Network
 _MODULES = {
     "SimpleNetworkBuilder": "dtrain.builders.simple",
     "NDLNetworkBuilder": "dtrain.builders.ndl",
-    "BrainScriptNetworkBuilder": None,
-    "ExperimentalNetworkBuilder": None,
+    "BrainScriptNetworkBuilder": "dtrain.builders.brainscript",
+    "ExperimentalNetworkBuilder": "dtrain.builders.brainscript",
 }
 BRAINSCRIPT_KEYS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
 
@@ -29,10 +29,7 @@ class Builder:
 
     def build(self) -> Network:
         """The validated network, with initial values."""
-        module = _MODULES[self.key]
-        if module is None:
-            raise self.setting.error("BrainScript is not supported; describe the network in NDL")
-        network: Network = importlib.import_module(module).build(self.setting)
+        network: Network = importlib.import_module(_MODULES[self.key]).build(self.setting)
         return network
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from dtrain.config import paths, scalars
 from dtrain.config.source import Line, Source, Variable
-from dtrain.config.syntax import is_bracketed, open_group, split_elements, unquote
+from dtrain.config.syntax import is_bracketed, split_elements, unquote
 from dtrain.config.table import Entry, Table
 from dtrain.config.variables import substitute
 from dtrain.errors import DtrainError, Location, suggestion
@@ -110,9 +110,6 @@ class Setting:
     def reals(self) -> list[float]:
         return self._array(lambda element: self._convert(element.text, scalars.to_real))
 
-    def booleans(self) -> list[bool]:
-        return self._array(lambda element: self._convert(element.text, scalars.to_boolean))
-
     def choices(self, choices: Mapping[str, T]) -> list[T]:
         return self._array(lambda element: self._choose(element.text, choices))
 
@@ -126,13 +123,6 @@ class Setting:
                 self._convert(self.text(), scalars.to_boolean, "a block in brackets, [ ... ]")
                 entry.members = Table()
         return Block(self.key, self.location, entry.members, self.owner)
-
-    def blocks(self) -> list["Block"]:
-        """An array of blocks, `([ ... ]:[ ... ])`. One block alone is an array of one."""
-        last = self._entry.parts[-1]
-        if is_bracketed(last) and not open_group(last, ":")[0].text.lstrip().startswith(("[", "{")):
-            return [self.block()]
-        return self._array(lambda element: Setting(Entry(self.key, [element], substituted=True), self.owner).block())
 
     def _array(self, convert: Callable[[Source], T]) -> list[T]:
         values: list[T] = []

@@ -110,6 +110,15 @@ def test_values_are_saved_in_the_jobs_precision(edited):
     assert edited("c = Constant(0.1)", "precision=double")["c"].value.item() == 0.1
 
 
+def test_brainscript_takes_the_place_of_a_script(dtrain, tmp_path):
+    def saved_size(size, *arguments):
+        builder = f"BrainScriptNetworkBuilder = {{ x = Input({size}) ; featureNodes = (x) }}"
+        dtrain(f"train=[action=edit; outputModelPath=net.dnn; {builder}]", *arguments).succeeded()
+        return load_model(tmp_path / "net.dnn")["x"].size
+
+    assert [saved_size(2), saved_size(3), saved_size(4, "makeMode=false")] == [2, 2, 4]
+
+
 def test_a_broken_model_can_be_dumped_but_not_saved(run, tmp_path):
     message = run("Remove(L1.y)\nDump(m, nodes.txt, includeData=true)").failed()
     assert message.startswith("edit.mel, line 4: SaveDefaultModel")

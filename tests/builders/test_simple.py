@@ -73,7 +73,7 @@ LABELS = {
 @pytest.mark.parametrize(
     ("keys", "criteria"),
     [
-        ("rnnType=LBLM; maOrder=2; recurrentLayer=2; initValueScale=2", PLAIN),
+        ("rnnType=LBLM; maOrder=2; recurrentLayer=2; initValueScale=5", PLAIN),
         ("rnnType=NPLM; recurrentLayer=1:2", PLAIN),
         ("rnnType=CLSTM; lookupTableOrder=1; auxFeatDim=2", CLASSES),
         ("rnnType=NCELSTM; lookupTableOrder=1; directConnect=1", NOISE),
@@ -92,7 +92,8 @@ def test_learns_to_count(keys, criteria, dtrain, tmp_path):
     log = dtrain(
         "train=[action=train; modelPath=out/net]",
         f"SimpleNetworkBuilder=[layerSizes=6:8:8:6; initValueScale=20; {keys}; {criteria}]",
-        "SGD=[maxEpochs=8; epochSize=150; minibatchSize=10; learningRatesPerSample=0.1; momentumPerMB=0]",
+        "SGD=[maxEpochs=8; epochSize=150; minibatchSize=10; momentumPerMB=0]",
+        f"learningRatesPerSample={0.1 if 'LSTM' in keys else 0.02}",
         "reader=[readerType=CNTKTextFormatReader; file=words.ctf; input=[features=[dim=6; format=sparse]]]",
         f"reader=[input=[binaryFeature=[dim=2; format=dense]; labels=[dim={len(label(0))}; format=dense]]]",
     ).succeeded()

@@ -82,12 +82,6 @@ def test_numbers():
     assert (block.integer("empty", 7), block.boolean("empty", True), block.path("empty", None)) == (7, False, None)
 
 
-def test_arrays_of_blocks():
-    block = parse("outer=3; many=([a=1]:[a=2]); one=[a=4]")
-    assert [(item.integer("a"), item.integer("outer")) for item in block.require("many").blocks()] == [(1, 3), (2, 3)]
-    assert [item.integer("a") for item in block.require("one").blocks()] == [4]
-
-
 @pytest.mark.parametrize(
     ("text", "read", "message"),
     [
@@ -210,6 +204,6 @@ def test_any_text_is_read_or_refused_with_a_line(text):
         format_config(block)
         for setting in filter(None, map(block.find, block.own_keys())):
             setting.texts()
-            setting.blocks()
+            setting.block()
     except DtrainError as error:
         assert 1 <= error.location.line <= text.count("\n") + 1
