@@ -1,12 +1,14 @@
 """What a checkpoint holds, how the ranks' parts come together, and its file."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dtrain.data import map_file, scratch_file
 from dtrain.errors import DtrainError, Location
 from dtrain.formats.tensors import read_tensors, write_tensors
 from dtrain.parallel import Communicator
@@ -71,13 +73,22 @@ def gather_states(communicator: Communicator, own: RankState) -> list[RankState]
         for array in arrays.values():
             communicator.start_exchange({0: array.reshape(-1)}, {}, _CHANNEL).wait()
         return []
-    states = [own]
-    for rank, (facts, contents) in enumerate(described[1:], 1):
-        received = {name: np.empty(shape, dtype) for name, dtype, shape in contents}
-        for array in received.values():
-            communicator.start_exchange({}, {rank: array.reshape(-1)}, _CHANNEL).wait()
-        states.append(RankState.from_flat(received, facts))
-    return states
+    return [own, *_receive_states(communicator, described[1:])] if communicator.size > 1 else [own]
+
+
+def _receive_states(communicator: Communicator, described: list[Any]) -> Iterator[RankState]:
+    """The arrays wait in a scratch file, since those of many ranks together may not fit in memory."""
+    places = {}
+    with scratch_file() as file:
+        for rank, (_, contents) in enumerate(described, 1):
+            for name, dtype, shape in contents:
+                array, places[rank, name] = np.empty(math.prod(shape), dtype), file.tell()
+                communicator.start_exchange({}, {rank: array}, _CHANNEL).wait()
+                file.write(array.data)
+        memory = map_file(file)
+    for rank, (facts, contents) in enumerate(described, 1):
+        arrays = {name: np.ndarray(shape, dtype, memory, places[rank, name]) for name, dtype, shape in contents}
+        yield RankState.from_flat(arrays, facts)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

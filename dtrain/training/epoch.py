@@ -41,6 +41,16 @@ class Surroundings:
     observers: Sequence[Observer]
     interrupt: Callable[[Request, RankState | None], None]
 
+    def signature(self) -> dict[str, Any]:
+        """What must not have changed if an epoch is to go on from its middle, by the name that users know."""
+        return {
+            "the criterion and evaluation nodes": [node.name for node in self.trainee.reported],
+            "the number of samples in the data": self.feed.samples,
+            "the number of parallel sequences": self.feed.lanes,
+            "epochSize": self.settings.epoch_size,
+            "truncated": self.settings.truncated,
+        }
+
 
 class EpochPass:
     """Also the `Learner` that the pass's strategy drives. A trial reports nothing and is never saved."""
@@ -146,7 +156,7 @@ class EpochPass:
             "minibatches": self._minibatches,
             "samples": self._samples,
             "cursor": self._cursor,
-            "reported": [node.name for node in trainee.reported],
+            "signature": self._around.signature(),
             "totals": self._own_totals().tolist(),
             "effort": asdict(self.effort()),
         }

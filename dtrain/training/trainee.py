@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dtrain.training.adaptation import Adaptation
 from dtrain.training.checkpoint import RankState
 from dtrain.training.gradient_check import GradientCheck
 from dtrain.training.progress import Plan
+from dtrain.training.rules import RULES
 from dtrain.training.settings import SGDSettings
 from dtrain.training.updater import Updater, column_flags
 
@@ -85,9 +87,9 @@ class Trainee:
     def compute(self, minibatch: Minibatch, count_constants: bool, ready: Callable[[int], None] | None) -> None:
         if self._flags:
             self.touched = np.zeros_like(self.touched)
-        first, *others = self._settings.splitting.pieces(minibatch)
-        self._run(first, count_constants, None if others else ready)
-        for piece in others:
+        pieces = self._settings.splitting.pieces(minibatch)
+        self._run(pieces[0], count_constants, ready if len(pieces) == 1 else None)
+        for piece in pieces[1:]:
             earlier, add_earlier = self._accumulator
             self._backend.copy(earlier, self.engine.gradients)
             self._run(piece, False, None)
@@ -128,7 +130,7 @@ class Trainee:
         state = RankState(facts={"updates": updater.updates, "counters": dict(updater.counters)})
         if whole:
             state.groups |= {"update": updater.state(), "method": self.parallelism.state()}
-            state.facts |= {"rule": type(self._settings.update.rule).__name__, "parameters": self._parameter_sizes()}
+            state.facts["owner"] = self._state_owner()
         return state
 
     def network_state(self, whole: bool = True) -> RankState:
@@ -141,12 +143,9 @@ class Trainee:
             {"attributes": {node.name: dict(node.attributes) for node in self._normalizations}},
         )
 
-    def fits(self, state: RankState) -> bool:
-        return bool(state.facts["parameters"] == self._parameter_sizes())
-
     def restore_update_state(self, state: RankState | None) -> None:
         """None is the state before any update. All ranks call this together."""
-        if state and not (self.fits(state) and state.facts["rule"] == type(self._settings.update.rule).__name__):
+        if state and state.facts["owner"] != self._state_owner():
             log.warning("The checkpoint's update state is not used: it is for other parameters or another rule.")
             state = None
         self._communicator.barrier()  # ranks may share this memory
@@ -185,5 +184,7 @@ class Trainee:
             state.facts = self._communicator.broadcast(state.facts)
             self.restore_network_state(state)
 
-    def _parameter_sizes(self) -> list[list[str | int]]:
-        return [[node.name, node.size] for node in self.engine.trained]
+    def _state_owner(self) -> dict[str, Any]:
+        """The rule and the parameters that update state belongs to."""
+        rule = next(name for name, kind in RULES.items() if kind is type(self._settings.update.rule))
+        return {"rule": rule, "parameters": [[node.name, node.size] for node in self.engine.trained]}

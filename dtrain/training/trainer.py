@@ -104,7 +104,8 @@ class _Trainer:
         if self._settings.max_epochs == 0:
             self._save_epoch()
         while self._progress.epochs_done < self._settings.max_epochs:
-            if not ((interrupted or self._plan_epoch()) and self._run_epoch(interrupted)):
+            is_planned = bool(interrupted) or self._plan_epoch()
+            if not (is_planned and self._run_epoch(interrupted)):
                 self._communicator.on_first_rank(lambda: self._files.save_early_end(self._stored_network()))
                 break
             if self._progress.epochs_done < self._settings.max_epochs:
@@ -120,10 +121,11 @@ class _Trainer:
             return []
         own = self._own_state(checkpoint)
         if checkpoint.is_mid_epoch:
-            if not self._trainee.fits(own) or own.facts["reported"] != [node.name for node in self._trainee.reported]:
+            saved = own.facts["signature"]
+            if changed := [name for name, now in self._surroundings.signature().items() if saved[name] != now]:
                 raise DtrainError(
-                    f"'{start.source}' was saved with other criterion or evaluation nodes. Remove it and "
-                    f"'{self._files.previous}' to start epoch {start.epoch + 1} again."
+                    f"epoch {start.epoch + 1} was interrupted, and cannot go on after a change of {changed[0]}. Undo "
+                    f"the change, or remove '{self._files.partial}' and '{self._files.previous}' to repeat the epoch."
                 )
             self._trainee.restore_network_state(own)
         self._trainee.restore_update_state(own)

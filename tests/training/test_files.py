@@ -103,6 +103,19 @@ def test_a_checkpoint_from_mid_epoch_goes_only_with_its_model(job, tmp_path):
     assert "'out/model.0' has changed" in output and "after minibatch" not in output
 
 
+def test_an_interrupted_epoch_does_not_go_on_in_other_data(job, tmp_path):
+    stop_after(job, 1)
+    rows = tmp_path / "rows.txt"
+    rows.write_text(rows.read_text() * 2)
+    assert "change of the number of samples in the data" in job().failed()
+
+
+def test_another_update_rule_starts_with_fresh_state(job):
+    job().succeeded()
+    output = job(sgd("maxEpochs=3; gradUpdateType=adam")).succeeded()
+    assert "update state is not used" in output and "totalSamplesSeen = 135" in output
+
+
 def test_starting_afresh_hides_the_models_of_an_earlier_run(job, ends_as_unbroken):
     job(sgd("maxEpochs=4; learningRatesPerMB=0.01")).succeeded()
     stop_after(job, 1, "makeMode=false", sgd("maxEpochs=4"))
