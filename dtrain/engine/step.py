@@ -66,6 +66,9 @@ class Step:
         lowering = self._plan.lowering
         batch = StepBatch(minibatch, count_constants, lowering, self._input_axes, self._carried, self._evaluate)
         self._batch = batch
+        while lowering.first_checks:
+            check, axis = lowering.first_checks.popitem()
+            check(batch.layout(axis))
         extents = tuple([batch.extent(axis) for axis in self._axes])
         if extents != self._extents:
             self._resize(extents)
@@ -79,8 +82,8 @@ class Step:
             if ready is not None and bucket < len(self._request.buckets):
                 ready(bucket)
 
-        for number, axis in enumerate(self._counted_axes):
-            samples = minibatch.total_samples * count_constants if axis is None else batch.layout(axis).samples
+        for number, counted in enumerate(self._counted_axes):
+            samples = minibatch.total_samples * count_constants if counted is None else batch.layout(counted).samples
             self._counts[number] += samples
         for action in lowering.afterwards:
             action(batch)

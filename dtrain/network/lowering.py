@@ -72,6 +72,8 @@ class Lowering:
     # Externals that the step overwrites, and what to do on the host after it.
     assignments: dict[Value, Value] = field(default_factory=dict)
     afterwards: list[Callable[[Batch], None]] = field(default_factory=list)
+    # What to ask of an axis's layout in the first minibatch.
+    first_checks: dict[Callable[[Layout], None], Axis] = field(default_factory=dict)
     # What has to wait until every node has its value, such as closing a loop.
     deferred: list[Callable[[], None]] = field(default_factory=list)
     _axes: dict[str, Axis] = field(default_factory=dict)

@@ -20,6 +20,8 @@ class Layout:
     that numbering.
     """
 
+    is_frame_mode = False
+
     def __init__(self, lanes: int, steps: int, sequences: Integers, first_lane: int = 0) -> None:
         self.lanes, self.steps, self.sequences, self.first_lane = lanes, steps, sequences, first_lane
         self.rows = lanes * steps
@@ -77,6 +79,8 @@ class Layout:
 
 class _Frames(Layout):
     """Most networks never look at the sequences of such a layout, and listing them would slow small minibatches."""
+
+    is_frame_mode = True
 
     def __init__(self, count: int, position: int, first_lane: int) -> None:
         self.lanes = self.rows = self.samples = count

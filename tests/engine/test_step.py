@@ -158,3 +158,13 @@ def test_threads_change_no_bit(name, monkeypatch):
     for engine in engines:
         engine.training_step([criterion]).run(minibatch)
     np.testing.assert_array_equal(*(engine.gradients for engine in engines))
+
+
+def test_a_delay_without_sequences_draws_one_warning(caplog):
+    net = Builder()
+    output = net.PastValue(net.FutureValue(net.input(2)))
+    net.network.validate()
+    step = Engine(net.network, create_backend("cpu", np.float32)).inference_step(outputs=[output])
+    for _ in range(2):
+        step.run(minibatch_for(net.network, FRAMES))
+    assert caplog.text.count("frameMode=false") == 1

@@ -1,5 +1,6 @@
 """PastValue and FutureValue, which close loops."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -13,6 +14,8 @@ from dtrain.network.node import Node, Shape
 from dtrain.program import primitives as p
 from dtrain.program.layout import Layout
 from dtrain.program.value import Value
+
+log = logging.getLogger(__name__)
 
 MAXIMUM_TIME_STEP = 10000
 
@@ -45,7 +48,16 @@ def _delayed(lowering: Lowering, node: Node, offset: int, outside: Value | float
     index, inverse = (lowering.table(axis, _earlier_rows, steps) for steps in (offset, -offset))
     shifted = p.shift(shapes.dimensions(node.shape), index, inverse, 1 if offset > 0 else -1)
     lowering.deferred.append(lambda: p.close_shift(shifted, lowering.values[node.operands[0]]))
+    lowering.first_checks[_warn_of_frame_mode] = axis
     return p.where(index < 0.0, outside, shifted)
+
+
+def _warn_of_frame_mode(layout: Layout) -> None:
+    if layout.is_frame_mode:
+        log.warning(
+            "The network looks at other time steps, but the reader makes each sample a sequence of its own, so it "
+            "sees only initial values. For HTKMLFReader, set frameMode=false."
+        )
 
 
 def _earlier_rows(layout: Layout, steps: int) -> ArrayLike:
