@@ -20,7 +20,8 @@ _CNTK_START = "BCN\0".encode("utf-16-le")
 
 def save_model(network: Network, path: Path) -> None:
     """Values keep the precision that they have."""
-    arrays, nodes = {}, []
+    arrays = {}
+    nodes: list[dict[str, Any]] = []
     for node in network:
         entry = _entry(node)
         if node.value is not None:

@@ -48,7 +48,7 @@ def check_inputs(tasks: Sequence[Task]) -> None:
                     f"command '{task.command}' needs this file, but it does not exist and no earlier command writes it"
                 )
                 problems.setdefault(path, str(setting.error(problem)))
-        if task.action.module == "plot" and task.block.text("renderCmd", ""):
+        if task.action.module == "plot" and "renderCmd" in task.block:
             break  # a shell command may write anything
         _note_outputs(task, written)
     if problems:

@@ -41,7 +41,8 @@ class JobLog(logging.Handler):
     def __exit__(self, *exception: object) -> None:
         self._release()
         while self._before:
-            logger, level, logger.propagate = self._before.pop()
+            logger, level, propagate = self._before.pop()
+            logger.propagate = propagate
             logger.setLevel(level)
             logger.removeHandler(self)
         if self._file:

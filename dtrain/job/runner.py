@@ -24,7 +24,7 @@ from dtrain.parallel import Communicator, SingleCommunicator
 
 log = logging.getLogger(__name__)
 
-_PRECISIONS = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
+_PRECISIONS: dict[str, np.dtype[Any]] = {"float": np.dtype(np.float32), "double": np.dtype(np.float64)}
 _KEYS_OF_ONE_RANK = ("deviceid", "excludeddevices", "numcputhreads", "stderr", "currentdirectory")
 _BANNER_WIDTH = 78
 

@@ -10,7 +10,7 @@ from dtrain.formats.binary import Cursor
 
 MAXIMUM_RANK = 32
 _ENCODING = "utf-16-le"
-_ELEMENT_TYPES = {4: np.float32, 8: np.float64}
+_ELEMENT_TYPES: dict[int, type[np.floating[Any]]] = {4: np.float32, 8: np.float64}
 
 
 def marker_bytes(marker: str) -> bytes:
