@@ -131,6 +131,25 @@ def sequence_axes(net):
     return scored(net, net.Plus(x, net.ScatterPacked(x, index, last)), SEQUENCES)
 
 
+def convolved(net, x, size, maps, stride=1):
+    kernel = net.parameter(maps, 0)
+    return net.Convolution(kernel, x, kernel=[size] * 2, maps=[maps], stride=[stride] * 2, two_dimensional=True)
+
+
+def normalized(net, x, **attributes):
+    statistics = (net.parameter(0, 1, multiplier=0.0) for _ in range(2))
+    return net.BatchNormalization(x, net.parameter(0, 1), net.parameter(0, 1), *statistics, **attributes)
+
+
+@listed
+def residual_images(net):
+    x = net.ReLU(net.Plus(convolved(net, net.input(7, 6, 2), 3, 5), net.parameter(1, 1, 5)))
+    x = net.MaxPooling(x, kernel=[2, 2], stride=[1, 1])
+    inner = normalized(net, convolved(net, net.Dropout(x), 3, 5, stride=2), spatial=True)
+    x = net.Tanh(net.Plus(inner, net.Pooling(x, kind="average", kernel=[3, 3], stride=[2])))
+    return scored(net, normalized(net, net.dense(x, 4)), SEQUENCES)
+
+
 @listed
 def class_based(net):
     hidden, labels = net.Tanh(net.dense(net.input(4), 10)), net.input(4, name="labels")

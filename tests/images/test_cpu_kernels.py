@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from window_kernels import check_kernel, random_convolution, random_pooling
 
 from dtrain.backends import create_backend
 from dtrain.program.windows import ROLES, Convolution, Windows
+from window_kernels import check_kernel, random_convolution, random_pooling
 
 
 def backend_for(seed):

@@ -12,18 +12,26 @@ from dtrain.backends.cuda import libraries
 from dtrain.backends.cuda.array import DeviceArray
 from dtrain.backends.cuda.blas import Blas
 from dtrain.backends.cuda.commands import Command, Scratch, Start, Workspace
+from dtrain.backends.cuda.convolution import generate_convolution
 from dtrain.backends.cuda.device import Device
 from dtrain.backends.cuda.fused import generate_fused
 from dtrain.backends.cuda.linker import Linker
+from dtrain.backends.cuda.pooling import generate_pooling
 from dtrain.backends.cuda.product import generate_product
 from dtrain.backends.cuda.quantizer import CudaQuantizer
 from dtrain.backends.cuda.uploads import UploadRing
 from dtrain.backends.quantizer import Code, Quantizer
 from dtrain.program.kernels import Fused, Kernel, Product
+from dtrain.program.windows import Convolution, Pooling
 
 # generator(kernel, operands, first, rows, workspace). It runs for every new range of rows, so it caches its Functions.
 Generator = Callable[[Any, Sequence[DeviceArray], int, int, Workspace], Sequence[Command]]
-GENERATORS: dict[type, Generator] = {Fused: generate_fused, Product: generate_product}
+GENERATORS: dict[type, Generator] = {
+    Fused: generate_fused,
+    Product: generate_product,
+    Convolution: generate_convolution,
+    Pooling: generate_pooling,
+}
 
 # Making a graph costs about as much as this many plain runs, and many shapes of a sequence job never come again.
 RUNS_BEFORE_CAPTURE = 3
