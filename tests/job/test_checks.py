@@ -32,7 +32,7 @@ def test_all_missing_files_are_named_at_once(demo):
 
 def test_a_file_that_an_earlier_command_writes_is_not_missed(demo):
     copy = "copy=[action=write; file=test.txt; outputPath=out/copy; outputNodeNames=features]"
-    again = "write=[file=./out/copy.features; modelPath=out/spirals.dnn.0; reader=[features=[start=0; dim=2]]]"
+    again = "write=[file=./out/copy.features; reader=[readerType=UCIFastReader; features=[start=0; dim=2]]]"
     assert demo(copy, again, "command=train:copy:write").succeeded().count("Total Samples Evaluated = 300") == 2
 
 
