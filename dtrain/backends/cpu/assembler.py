@@ -8,13 +8,12 @@
 Scalars and Python numbers stretch to the lanes of the other operand. Integers are signed, but `>>` fills with zeros.
 """
 
+import ctypes
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-
-import numpy as np
 
 ENTRY = "entry"
 _BITS = {"float": 32, "double": 64, "ptr": 64}
@@ -187,10 +186,12 @@ class Function:
 
     def constant(self, numbers: float | Sequence[float], element: str, lanes: int = 1) -> Symbol:
         """One number in every lane, or a sequence with a number for each."""
-        items = numbers if isinstance(numbers, Sequence) else [numbers] * lanes
-        kind, literals = Type(element, len(items)), [_literal(number, Type(element)) for number in items]
-        listed = ", ".join(f"{element} {literal}" for literal in literals)
-        return Symbol(self, kind, literals[0] if kind.lanes == 1 else f"<{listed}>")
+        if isinstance(numbers, Sequence):
+            literals = [_literal(number, element) for number in numbers]
+        else:
+            literals = [_literal(numbers, element)] * lanes
+        text = literals[0] if len(literals) == 1 else f"<{element} {f', {element} '.join(literals)}>"
+        return Symbol(self, Type(element, len(literals)), text)
 
     def integer(self, number: Symbol | int) -> Symbol:
         return number if isinstance(number, Symbol) else self.constant(number, "i64")
@@ -318,10 +319,10 @@ class Function:
             counter.value = current + step
 
 
-def _literal(number: float, kind: Type) -> str:
+def _literal(number: float, element: str) -> str:
+    kind = Type(element)
     if kind.is_real:
-        with np.errstate(over="ignore"):
-            exact = float(np.float32(number)) if kind.element == "float" else float(number)
+        exact = ctypes.c_float(number).value if element == "float" else float(number)
         return f"0x{struct.pack('>d', exact).hex().upper()}"
     half = 1 << (kind.bits - 1)
     return str(int(number)) if kind.bits == 1 else str((int(number) + half) % (2 * half) - half)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtrain.network import shapes
 from dtrain.network.lowering import Batch, Lowering
@@ -30,16 +31,13 @@ def _class_based_shape(node: Node) -> Shape:
     return _word_matrix_shape(node)
 
 
-def _column(labels: Value, place: int) -> Value:
-    return p.reshape(p.section(p.reshape(labels, (labels.size,)), 0, place, place + 1), ())
-
-
 @dataclass(frozen=True)
 class _Candidates:
     """All words in the class of each sample's label, one after another."""
 
     rows: Integers
     words: Integers
+    is_label: NDArray[np.bool_]
 
 
 def _find_candidates(batch: Batch, node: Node, lowering: Lowering) -> _Candidates:
@@ -55,7 +53,9 @@ def _find_candidates(batch: Batch, node: Node, lowering: Lowering) -> _Candidate
             f"a label names word {word} of class {word_class}, with words {first} to {end - 1}; the word must lie in "
             f"that range, and the network has {vocabulary} words and {class_scores.size} classes"
         )
-    return _Candidates(np.repeat(rows, end - first), np.repeat(first, end - first) + counting_within(end - first))
+    sizes = end - first
+    words = np.repeat(first, sizes) + counting_within(sizes)
+    return _Candidates(np.repeat(rows, sizes), words, words == np.repeat(word, sizes))
 
 
 @define_criterion("ClassBasedCrossEntropyWithSoftmax", "CBCEWithSM", inputs=4, shape=_class_based_shape)
@@ -68,14 +68,15 @@ def _class_based(lowering: Lowering, node: Node, labels: Value, hidden: Value, m
     pairs = lowering.counted_axis(f"candidates of {node.name}", lambda batch: len(batch.once(find).rows))
     row = lowering.fed("rows", (), pairs, lambda batch: batch.once(find).rows)
     word = lowering.fed("words", (), pairs, lambda batch: batch.once(find).words)
+    is_label = lowering.fed("labelled words", (), pairs, lambda batch: batch.once(find).is_label)
     hidden, labels = p.reshape(hidden, (hidden.size,)), p.without_gradient(labels)
     matrix = p.reshape(matrix, node.operands[2].matrix_shape[::-1])
 
     scores = p.reduce(p.gather(matrix, word) * p.gather(hidden, row))
     largest = p.without_gradient(p.scatter_reduce(scores, row, (), hidden.axis, "maximum"))
     excess = p.apply("log", p.scatter_reduce(p.apply("exp", scores - p.gather(largest, row)), row, (), hidden.axis))
-    of_word = p.reduce(p.gather(matrix, _column(labels, 0)) * hidden) - largest - excess
-    is_class = p.apply("equal", p.element_number(classes.shape), _column(labels, 1))
+    of_word = p.scatter_reduce(scores * is_label, row, (), hidden.axis) - largest - excess
+    is_class = p.apply("equal", p.element_number(classes.shape), p.section(p.reshape(labels, (4,)), 0, 1, 2))
     return -lowering.total(of_word + p.reduce(is_class * log_softmax(classes)))
 
 
