@@ -15,7 +15,7 @@ from dtrain.parallel.quantized import QuantizedExchange
 from dtrain.parallel.settings import GradientSettings, Method, ParallelSettings
 from dtrain.parallel.strategy import Learner, SavedState, State, Strategy
 from dtrain.parallel.striped import Striped, StripedExchange
-from dtrain.parallel.transport import open_transport
+from dtrain.parallel.transport import open_device_transport
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,9 @@ class Parallelism:
         self._settings = settings
         self._communicator = communicator
         self._backend = backend
-        self._transport = open_transport(communicator, backend)
-        self._common = communicator.common_memory() if backend.on_host else None
+        needs_no_device = communicator.size == 1 or all(communicator.gather_all(backend.on_host))
+        self._transport = communicator if needs_no_device else open_device_transport(communicator, backend)
+        self._common = communicator.common_memory() if needs_no_device else None
         self._shares_values = self._common is not None and elementwise and settings.always_plain
         self._all_gradients: list[Array] = []
         self._values = self._gradients = self._filtered_change = backend.zeros(0)

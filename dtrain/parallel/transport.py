@@ -24,8 +24,12 @@ class Transport(Protocol):
         """Begin to send to and receive from other ranks. Exchanges are matched in order within each channel."""
 
 
-def open_transport(communicator: Communicator, backend: Backend) -> Transport:
-    return communicator if backend.on_host or communicator.size == 1 else StagedTransport(communicator, backend)
+def open_device_transport(communicator: Communicator, backend: Backend) -> Transport:
+    """For several ranks of which some compute on a device. Arrays on the host need only the communicator."""
+    from dtrain.parallel.nccl import open_nccl
+
+    direct = open_nccl(communicator, backend)
+    return direct or (communicator if backend.on_host else StagedTransport(communicator, backend))
 
 
 class StagedTransport:
