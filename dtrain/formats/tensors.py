@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,11 @@ def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]], document: Any)
             file.write(arrays[name].reshape(-1).data)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], Any]:
-    """The arrays and the document that `write_tensors` was given."""
+def read_tensors(path: Path, *, mapped: bool = False) -> tuple[dict[str, NDArray[Any]], Any]:
+    """The arrays and the document that `write_tensors` was given.
+
+    If `mapped`, the arrays are copy-on-write views of the file, whose memory all ranks of a host share.
+    """
     place = Location(str(path))
     try:
         with safetensors.safe_open(path, framework="np") as file:
@@ -50,7 +53,7 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], Any]:
             if _METADATA_KEY not in metadata:
                 raise DtrainError("this is a safetensors file, but not one that dtrain saved", place)
             envelope = json.loads(metadata[_METADATA_KEY])
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
+        arrays = {name: view if mapped else view.copy() for name, view in _views(path)}
         checksum, document = envelope["checksum"], envelope["document"]
         intact = checksum == _checksum(arrays, document)
     except OSError as error:
@@ -60,6 +63,17 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], Any]:
     if not intact:
         raise DtrainError("the file is damaged: its contents do not match its checksum", place)
     return arrays, document
+
+
+def _views(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The tensors of a file whose header the library has checked."""
+    memory = np.asarray(np.memmap(path, np.uint8, "c"))
+    start = 8 + int.from_bytes(memory[:8].tobytes(), "little")
+    for name, entry in json.loads(memory[8:start].tobytes()).items():
+        if name != "__metadata__":
+            kind, (first, last) = entry["dtype"], entry["data_offsets"]
+            dtype = np.dtype(bool if kind == "BOOL" else f"{kind[0].lower()}{int(kind[1:]) // 8}")
+            yield name, memory[start + first : start + last].view(dtype).reshape(entry["shape"])
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]], document: Any) -> int:

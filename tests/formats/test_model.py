@@ -48,6 +48,23 @@ def test_a_saved_model_comes_back_the_same(tmp_path, name):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_any_array_comes_back_and_the_library_reads_it_too(tmp_path, mapped):
+    arrays = {
+        "flags": np.ones(3, bool),
+        "none": np.ones((0, 2), "u1"),
+        "one": np.array(2**40),
+        "turned": np.eye(2, 3).T,
+    }
+    write_tensors(tmp_path / "file", arrays, {"a": 1})
+    loaded, document = read_tensors(tmp_path / "file", mapped=mapped)
+    assert document == {"a": 1}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
+        loaded[name][...] = 0  # which must not reach the file
+        np.testing.assert_array_equal(safetensors.numpy.load_file(tmp_path / "file")[name], array, strict=True)
+
+
 def test_a_cut_or_a_flipped_bit_is_noticed(tmp_path):
     data, path, chance = VERSION_1.read_bytes(), tmp_path / "model.dnn", random.Random(1)
     for place in [*chance.sample(range(len(data)), 150), *range(len(data) - 36, len(data))]:
