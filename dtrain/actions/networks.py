@@ -25,7 +25,11 @@ def saved_or_built_network(block: Block, context: Context) -> Network:
     builder, path = find_builder(block), block.path("modelPath", None)
     if builder is None:
         return saved_network(block, context)
-    if path is not None and not builder.is_brainscript:
+    if builder.is_brainscript:
+        from dtrain.builders import brainscript
+
+        return brainscript.build(builder.setting, expect_trained=True)
+    if path is not None:
         if path.exists():
             return saved_network(block, context)
         log.warning("The model '%s' does not exist. Using the untrained network of %s.", path, builder.key)

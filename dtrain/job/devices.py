@@ -1,7 +1,5 @@
 """Where a rank computes: `deviceId`, `excludedDevices` and `backend`."""
 
-import importlib
-import importlib.util
 import logging
 import re
 from functools import cached_property
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dtrain.backends import Backend, create_backend
+from dtrain.backends.cuda import libraries
 from dtrain.config import Block
 from dtrain.parallel import Communicator
 
@@ -26,20 +25,14 @@ class Devices:
         self._communicator = communicator
         self._dtype = dtype
         self._threads = threads
-        self._backends: dict[tuple[str, int], Backend] = {}
+        self._backends: dict[tuple[str, int, bool, bool], Backend] = {}
         self._shown: list[Any] = []
         self._warned = False
 
     @cached_property
     def gpus(self) -> int | None:
         """How many GPUs this process sees, or None if support for them is not installed."""
-        if not all(importlib.util.find_spec(name) for name in ("dtrain.backends.cuda", "cupy")):
-            return None
-        runtime = importlib.import_module("cupy").cuda.runtime
-        try:
-            return int(runtime.getDeviceCount())
-        except runtime.CUDARuntimeError:
-            return 0
+        return libraries.count_gpus()
 
     def choose(self, block: Block) -> int:
         """The number of this rank's GPU for a command, or CPU."""
@@ -54,7 +47,9 @@ class Devices:
             return usable[local_rank % len(usable)] if usable else CPU
         if self.gpus is None:
             if not self._warned:
-                log.warning("deviceId asks for GPU %d, but GPU support is not installed. Using the CPU.", device)
+                log.warning(
+                    "GPU support (CuPy and an NVIDIA driver) is not installed. Using the CPU, not GPU %d.", device
+                )
             self._warned = True
             return CPU
         if device >= self.gpus:
@@ -65,10 +60,12 @@ class Devices:
     def backend(self, block: Block) -> Backend:
         device = self.choose(block)
         kind = "reference" if _is_reference(block) else "cpu" if device == CPU else "cuda"
-        if (kind, device) not in self._backends:
-            backend = create_backend(kind, self._dtype, threads=self._threads, device=max(device, 0))
-            self._backends[kind, device] = backend
-        return self._backends[kind, device]
+        graphs, tf32 = block.boolean("cudaGraphs", True), block.boolean("allowTF32", False)
+        if (key := (kind, device, graphs, tf32)) not in self._backends:
+            self._backends[key] = create_backend(
+                kind, self._dtype, threads=self._threads, device=max(device, 0), graphs=graphs, tf32=tf32
+            )
+        return self._backends[key]
 
     def show_map(self, block: Block) -> None:
         """Logs each rank's host, device and threads, unless they are as last shown. All ranks call this together."""

@@ -11,7 +11,6 @@ import pytest
 from dtrain.errors import DtrainError
 from dtrain.formats import load_model
 from dtrain.formats.dbn import read_dbn
-from dtrain.network import find_definition
 
 CASES = Path(__file__).parent.parent / "conformance/cases"
 MODELS = sorted(path for path in CASES.glob("legacy/*/model.*") if not path.parent.name.startswith("error"))
@@ -98,10 +97,10 @@ def test_slices_of_cntk_2(tmp_path):
         load(tmp_path, 27, ("Slice", "s", pack("iqqii", 1, 0, 4, 1, 2), ["x"]), features(27, 5))
 
 
-@pytest.mark.skipif(not find_definition("BatchNormalization"), reason="needs the BatchNormalization node")
 @pytest.mark.parametrize(
     ("version", "payload"),
     [(5, pack("ii??diQd?", 0x10004, 0, 0, 0, 50, 1, 3, 0.01, 1)), (8, pack("?ddiQd?", 0, 50, 0, 1, 3, 0.01, 1))],
+    ids=["version 5", "version 8"],
 )
 def test_an_old_inverse_deviation_becomes_a_variance(tmp_path, version, payload):
     parameters = [parameter(name, [2, 0, 20]) for name in "sbmv"]
