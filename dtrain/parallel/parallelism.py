@@ -2,10 +2,12 @@
 
 import logging
 import math
+import zlib
 
 from dtrain.backends import Array, Backend
 from dtrain.backends.quantizer import Code
 from dtrain.engine import Engine
+from dtrain.errors import DtrainError
 from dtrain.parallel.blocks import BlockMomentum, ModelAveraging
 from dtrain.parallel.communicator import Communicator
 from dtrain.parallel.data_parallel import Alone, BufferedDataParallel, DataParallel
@@ -51,6 +53,7 @@ class Parallelism:
 
     def allocate(self, name: str, count: int) -> Array:
         """Zeros for the engine's "values" or "gradients", or for update state. All ranks call this together."""
+        self._require_same_network(count)
         common, communicator, dtype = self._common, self._communicator, self._backend.dtype
         if common and name == "gradients":
             self._all_gradients = [common.zeros(count, dtype) for _ in range(communicator.size)]
@@ -59,6 +62,7 @@ class Parallelism:
 
     def attach(self, engine: Engine) -> None:
         """Give all ranks rank 0's parameters, and plan the buckets."""
+        self._require_same_network(zlib.crc32(repr(engine.trained).encode(errors="backslashreplace")))
         self._values, self._gradients = engine.values, engine.gradients
         if self._shares_values:
             self._communicator.barrier()
@@ -105,6 +109,15 @@ class Parallelism:
             self._filtered_change = self._backend.zeros(len(self._values))
             if "filtered_change" in state:
                 self._backend.upload(self._filtered_change, state["filtered_change"])
+
+    def _require_same_network(self, mark: int) -> None:
+        first, *others = self._communicator.gather_all(mark)
+        for rank, other in enumerate(others, 1):
+            if other != first:
+                raise DtrainError(
+                    f"ranks 0 and {rank} have networks with different parameters; "
+                    "check that all hosts see the same network and model files"
+                )
 
     def _data_parallel(self, learner: Learner, group: Group, settings: GradientSettings, bits: int | None) -> Strategy:
         if bits is None and not settings.buffered:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dtrain.backends import create_backend
+from dtrain.errors import DtrainError
 from dtrain.network import Node
 from dtrain.parallel import Parallelism, ParallelSettings, Request, SingleCommunicator, parallelism
 from dtrain.parallel.group import Columns
@@ -206,6 +207,12 @@ def another_rank_count_loses_nothing(group):
     np.testing.assert_allclose(restored(group, "block momentum", saved)[0], 10 - 1.5 * 0.5 * (2 + 6))
 
 
+def ranks_with_different_networks_are_refused(group):
+    SHAPES[1] = (3 + (group.rank == 2),)
+    with pytest.raises(DtrainError, match="ranks 0 and 2 have networks with different parameters"):
+        Trainer(group, "full width")
+
+
 def run_check(group, name):
     parallelism.SMALLEST_BUCKET = 300
     globals()[name](group)
@@ -220,6 +227,7 @@ def run_check(group, name):
         bytes_follow_the_wire_format,
         blocks_heed_a_stop_between_synchronisations,
         another_rank_count_loses_nothing,
+        ranks_with_different_networks_are_refused,
     ],
 )
 def test_on_three_ranks(check):
