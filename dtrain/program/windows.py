@@ -58,6 +58,14 @@ class Convolution:
     def taps(self) -> int:
         return math.prod(axis.size for axis in self.axes)
 
+    @property
+    def row_strides(self) -> Dimensions:
+        """How far each operand moves from one row of a launch to the next."""
+        *given, result = (
+            0 if role == "weights" else math.prod(self.shape(role)) for role in (*self.given, self.result)
+        )
+        return (*given, *[0] * self.biased, result)
+
     def shape(self, role: Role) -> Dimensions:
         if role == "input":
             return (*(axis.length for axis in self.axes), self.channels)

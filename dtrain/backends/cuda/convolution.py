@@ -159,11 +159,7 @@ _source = cache(_Source)
 def generate_convolution(
     kernel: Convolution, operands: Sequence[DeviceArray], first: int, rows: int, workspace: Workspace
 ) -> list[Command]:
-    roles = [*kernel.given, *["weights"] * kernel.biased, kernel.result]
-    *inputs, result = (
-        array if role == "weights" else array[first * math.prod(kernel.shape(role)) :]
-        for array, role in zip(operands, roles, strict=True)
-    )
+    *inputs, result = (array[first * stride :] for array, stride in zip(operands, kernel.row_strides, strict=True))
     source = _source(kernel, "unsigned")
     height, depth = source.product.extent("i", rows), source.product.extent("k", rows)
     if max(height, depth) >= 2**31:

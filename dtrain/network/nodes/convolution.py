@@ -45,7 +45,8 @@ def _maps(node: Node, rank: int) -> list[int]:
         return [1] * (rank - 1) + maps
     if math.prod(maps[rank:]) > 1:
         raise node.error(f"mapCount {maps} has more entries than {node.operands[1].describe()} has axes")
-    return list(shapes.padded(tuple(max(maps, geometry.extended(node, "maps"), key=len)), rank)[:rank])
+    repeated = maps + geometry.extended(node, "maps")[len(maps) :]
+    return (repeated + [1] * rank)[:rank]
 
 
 def _length_before(node: Node, length: int, maps: int, sliding: Sliding) -> int:
