@@ -51,7 +51,11 @@ def make_speech(folder, part, count, random):
         first, ends = sum(map(len, frames)), np.cumsum(durations)
         script.append(f"{part}{number}.mfc=.../speech-{part}.htk[{first},{first + ends[-1] - 1}]")
         segments = zip(ends - durations, ends, states, strict=True)
-        labels += [f'"*/{part}{number}.lab"', *(f"{start} {end} {STATES[state]}" for start, end, state in segments), "."]
+        labels += [
+            f'"*/{part}{number}.lab"',
+            *(f"{start} {end} {STATES[state]}" for start, end, state in segments),
+            ".",
+        ]
         frames.append(clouds(random, np.repeat(states, durations), 5))
     header = struct.pack(">iiHH", sum(map(len, frames)), 100_000, 4 * 5, 9)
     (folder / f"speech-{part}.htk").write_bytes(header + np.concatenate(frames).astype(">f4").tobytes())

@@ -60,7 +60,7 @@ class Column:
         elif pa.types.is_decimal(kind):
             values = values.cast(pa.float64())
         elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-            raise self._error(0, f"its type, {kind}, is not a number; for labels, give the section a labelMappingFile")
+            raise self._error(0, f"its type, {kind}, is not a number; labels need a labelMappingFile", depth=0)
         with np.errstate(over="ignore"):
             numbers: NDArray[Any] = values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         self._refuse(~np.isfinite(numbers), "{} is not a finite number")
@@ -92,7 +92,7 @@ class Column:
 
     def _require_scalars(self) -> None:
         if pa.types.is_nested(self._values.type):
-            raise self._error(0, f"a label must be a number or text, not {self._values.type}")
+            raise self._error(0, f"a label must be a number or text, not {self._values.type}", depth=0)
 
     def _parse_text(self) -> Any:
         text, point = pc.ascii_trim_whitespace(self._values), self._origin.decimal_point

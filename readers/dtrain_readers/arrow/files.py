@@ -1,5 +1,6 @@
 """Parquet, Arrow IPC and CSV files, each as a stream of small record batches."""
 
+import codecs
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -72,7 +73,7 @@ def _csv_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
         start = stream.read(_CSV_BLOCK_BYTES)
     if b"\0" in start:
         raise DtrainError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8", Location(str(path)))
-    header = next(iter(start.lstrip().splitlines()), b"")
+    header = next(iter(start.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n").splitlines()), b"")
     delimiter = delimiter or max(",;\t|", key=lambda mark: header.count(mark.encode()))
     reading = csv.ReadOptions(use_threads=False, block_size=_CSV_BLOCK_BYTES)
     parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)

@@ -50,13 +50,13 @@ class CNTKTextFormatReader(Reader):
             else:
                 self._data[name] = arrays[f"values {name}"]
         sample_bytes = sum(array.nbytes for array in arrays.values()) // int(lengths[:, -1].sum())
-        super().__init__(block, context, streams, lengths[:, -1], planner=_plan, sample_bytes=sample_bytes)
+        super().__init__(block, context, streams, lengths[:, -1], planner=plan_within_budget, sample_bytes=sample_bytes)
 
     def read(self, stream: str, rows: Integers) -> StreamData:
         return take_rows(self._data[stream], rows)
 
 
-def _plan(order: Order, epoch: Epoch) -> Iterator[PackedPlan | FramePlan]:
+def plan_within_budget(order: Order, epoch: Epoch) -> Iterator[PackedPlan | FramePlan]:
     """Whole sequences within a budget, which heeds the end of the epoch only when shuffling."""
     start, stop = epoch.bounds(order.samples)
     index = order.index_at(start)

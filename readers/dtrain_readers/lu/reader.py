@@ -28,8 +28,8 @@ class LUSequenceReader(Reader):
         self._corpora = {stream.name: corpus for corpus in reversed(corpora) for stream in corpus.streams}
         streams = [stream for corpus in corpora for stream in corpus.streams if self._corpora[stream.name] is corpus]
         block = parts[0]
-        plan_sweep = partial(_plan_sweep, count_lanes(block, least=1), block.boolean("equalLength", True))
-        planner = Passes(plan_sweep, counts_sentences=True, wraps=block.boolean("dataMultiPass", False))
+        sweep = partial(plan_sweep, count_lanes(block, least=1), block.boolean("equalLength", True))
+        planner = Passes(sweep, counts_sentences=True, wraps=block.boolean("dataMultiPass", False))
         super().__init__(block, context, streams, first.lengths, planner=planner, shuffle=False, fixed_lanes=True)
 
     def read(self, stream: str, rows: Integers) -> StreamData:
@@ -45,7 +45,7 @@ def _check_in_step(first: Corpus, other: Corpus) -> None:
         )
 
 
-def _plan_sweep(lanes: int, equal_length: bool, order: Order, _: int, place: Place) -> Iterator[Plan]:
+def plan_sweep(lanes: int, equal_length: bool, order: Order, _: int, place: Place) -> Iterator[Plan]:
     """Looks at as many waiting sentences as there are lanes. Each is a list of its item, length and position."""
     end = (place.sweep + 1) * order.count
     index, waiting = place.within or (end - order.count, [])

@@ -1,0 +1,146 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from corpora import block, ids, reader, samples, sequences, sizes, write
+from dtrain.data import DtrainError
+from dtrain.testing import check_reader
+from dtrain_readers.arrow import ArrowReader
+
+CONFIG = "readerType = ArrowReader; randomize = none\n"
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr("dtrain_readers.arrow.files.BATCH_VALUES", 4)
+
+
+def parquet(sections, **columns):
+    pq.write_table(pa.table(columns), "a.parquet", row_group_size=2)
+    return reader(CONFIG + "file = a.parquet\n" + sections)
+
+
+@pytest.mark.parametrize("source", ["data", '"data/**/part*"'])
+def test_folders_and_patterns_of_any_format_are_read_in_order(source):
+    write("data/_SUCCESS.csv", "")
+    write("data/sub/part3.csv", "y,x2,X1\n1,8,7\n")
+    pq.write_table(pa.table({"x1": [1, 3], "x2": [2.0, 4.0], "y": [0, 1]}), "data/part0.parquet")
+    table = pa.table({"x1": [5.0], "unused": [None], "x2": [6], "y": [False]})
+    for name, new in (("part1.arrow", pa.ipc.new_file), ("part2.arrows", pa.ipc.new_stream)):
+        with new(f"data/{name}", table.schema) as file:
+            file.write(table)
+    opened = reader(CONFIG + f'file = {source}; features = [ column = "x*" ]; y = [ labelDim = 2 ]')
+    assert samples(opened, "features") == [[1, 2], [3, 4], [5, 6], [5, 6], [7, 8]]
+    assert ids(opened, "y") == [[0], [1], [0], [0], [1]]
+
+
+def test_vectors_come_from_lists_of_any_kind():
+    values = np.arange(12, dtype=np.float32).reshape(3, 2, 2)
+    source = parquet(
+        "fixed = []; plain = []; tensor = []; nested = [ sequence = false ]; joined = [ column = scalar:plain ]",
+        fixed=pa.FixedSizeListArray.from_arrays(values.ravel(), 4),
+        plain=values.reshape(3, 4).tolist(),
+        tensor=pa.FixedShapeTensorArray.from_numpy_ndarray(values),
+        nested=values.tolist(),
+        scalar=np.array([7, 8, 9], np.float16),
+    )
+    for name in ("fixed", "plain", "tensor", "nested"):
+        assert samples(source, name) == values.reshape(3, 4).tolist()
+    assert samples(source, "joined")[2] == [9, 8, 9, 10, 11]
+
+
+SEQUENCES = {
+    "frames": [[[1, 2], [3, 4]], [[5, 6]], [[7, 8], [9, 1], [2, 3]]],
+    "words": [["b", "a"], ["a"], ["a", "b", "b"]],
+    "signal": [[0.5, 1.5], [2.5], [3.5, 4.5, 5.5]],
+    "topic": pa.array(["a", "b", "a"]).dictionary_encode(),
+}
+PER_STEP = "frames = []; words = [ labelMappingFile = words.txt ]; signal = [ sequence = true ]\n"
+PER_SEQUENCE = "topic = [ labelMappingFile = words.txt ]\n"
+
+
+def test_sequences_with_labels_for_steps_and_for_the_whole():
+    write("words.txt", "a\nb\n")
+    source = parquet(PER_STEP + PER_SEQUENCE, **SEQUENCES)
+    assert sequences(source, "frames") == SEQUENCES["frames"]
+    assert sequences(source, "signal")[0] == [[0.5], [1.5]]
+    assert ids(source, "words") == [[1, 0], [0], [0, 1, 1]]
+    assert ids(source, "topic") == [[0], [1], [0]]
+    assert [stream.name for stream in source.streams if stream.lengths is not None] == ["topic"]
+    check_reader(f"readerType = ArrowReader; file = a.parquet; {PER_STEP} {PER_SEQUENCE}")
+
+
+def test_sequences_may_be_cut():
+    write("words.txt", "a\nb\n")
+    truncated = "truncated = true; nbruttsineachrecurrentiter = 2\n"
+    assert sizes(parquet(truncated + PER_STEP, **SEQUENCES), 2) == [[3, 2, 1]]
+    with pytest.raises(DtrainError, match=r"cannot be cut.*'topic'"):
+        parquet(truncated + PER_STEP + PER_SEQUENCE, **SEQUENCES)
+
+
+@pytest.mark.parametrize(
+    ("column", "section", "message"),
+    [
+        ([1, 2, 3, None], "", "a.parquet: row 4, column 'x': a value is null"),
+        ([[1], [2], [3], None], "", "row 4, column 'x': a value is null"),
+        ([[[1]], [[2]], [[3], [4]], [[5], [None]]], "", "row 4, column 'x': a value is null"),
+        ([1, 2, float("nan")], "", "row 3, column 'x': 'nan' is not a finite number"),
+        ([[1], [2], [3, 4]], "", "row 3, column 'x': .*sequence = true"),
+        ([[1], [2, 3]], "", "row 2, column 'x': a list has 2 elements.*sequence = true"),
+        ([[1], [], [2]], "sequence = true", "row 2, column 'x': the sequence is empty"),
+        ([[], []], "", "row 1, column 'x'"),
+        ([[1, 2]], "dim = 3", "2 values, but dim = 3"),
+        (["a"], "", "string, is not a number.*labelMappingFile"),
+        ([[0], [1, 2]], "labelDim = 2", "row 2, column 'x': '2' is not a whole number below labelDim = 2"),
+        (["a", "a", "z"], "labelMappingFile = words.txt", "row 3, column 'x': 'z' is not a label in 'words.txt'"),
+        ([1], "column = y", "no column 'y' for 'x'; the columns are 'x'"),
+        (pa.array([], pa.float32()), "", "no rows"),
+    ],
+)
+def test_faults_name_file_row_and_column(column, section, message):
+    write("words.txt", "a\n")
+    with pytest.raises(DtrainError, match=message):
+        parquet(f"x = [ {section} ]", x=column)
+
+
+CSV = CONFIG + "file = a.csv; x = [ column = width:height ]; kind = [ labelMappingFile = kinds.txt ]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [
+        ("width,height,kind\n1,2.5,01\n3,4,NA\n", ""),
+        ('\ufeff\r\nKind; Height ;Width;note\r\n01; 2.5;1;\r\n;;;\r\n  \r\n"NA";"4";+3e0;"a;\r\nb"', ""),
+        (b"width\theight\tkind\tnote\n1\t2,5\t01\tcaf\xe9\n3\t4\tNA\t\n", 'customDecimalPoint = ","'),
+        (gzip.compress(b"width,height,kind\n1,2.5,01\n3,4,NA\n"), "file = a.csv.gz"),
+    ],
+)
+def test_csv_files_as_people_save_them(text, more):
+    write("a.csv.gz" if "gz" in more else "a.csv", text)
+    ArrowReader.create_label_maps(block(CSV + more))
+    assert Path("kinds.txt").read_text() == "01\nNA\n"
+    assert samples(reader(CSV + more), "x") == [[1, 2.5], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("width,height,kind\n1,2,a\n1,,a\n", "a.csv: row 2 below the header, column 'height': the field is empty"),
+        ("width;height;kind\n1;2,5;a\n", "row 1 below the header, column 'height': '2,5'.*customDecimalPoint"),
+        ("width,height,kind\n1,2,a\n1,2\n", r"a.csv: .*Row #3: Expected 3 columns, got 2"),
+        ("1,2,a\n", "no column 'kind'.*'1', '2', 'a'"),
+        ("width,height,kind,Width\n1,2,a,3\n1,2,b,3\n", "row 2.*'b' is not a label"),
+        ("width,height,kind,width\n1,2,a,3\n", "same name"),
+        ("PAR1 and then nothing", "a.csv: cannot read it"),
+        ("", "a.csv: cannot read it"),
+    ],
+)
+def test_faults_in_csv_files(text, message):
+    write("kinds.txt", "a\n")
+    write("a.csv", text)
+    with pytest.raises(DtrainError, match=message):
+        reader(CSV)
