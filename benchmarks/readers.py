@@ -111,7 +111,7 @@ def time_reader(config):
 
 
 def time_training(folder, config):
-    (folder / "job.cntk").write_text(f"command = train\ntrain = [\nmodelPath = out/model\n{config}\n]")
+    (folder / "job.cntk").write_text(f"command = train\ntraceLevel = 1\ntrain = [\nmodelPath = out/model\n{config}\n]")
     command = [
         sys.executable,
         "-m",

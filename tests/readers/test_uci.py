@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from corpora import ids, reader, samples, sizes, write
+from corpora import ids, minibatches, reader, samples, sizes, write
 from dtrain.data import DtrainError
 from dtrain.testing import check_reader
 
@@ -34,6 +34,13 @@ def test_tables_as_people_save_them(text, more, any_blocks):
     source = table(text, more)
     assert samples(source, "features") == [[1.5, -2], [300, 5]]
     assert ids(source, "labels") == [[0], [1]]
+
+
+@pytest.mark.parametrize("last", [255, 256, -1, 0.5])
+def test_numbers_are_kept_in_bytes_only_if_all_fit(last, any_blocks):
+    (minibatch,) = minibatches(table(f"a 0 1\na 2 3\na 4 {last}\n"))
+    assert minibatch.streams["features"].tolist() == [[0, 1], [2, 3], [4, last]]
+    assert (minibatch.streams["features"].itemsize == 1) == (last == 255)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -13,22 +13,34 @@ from dtrain_readers.tokens import Lines, Tokens, first_true, parse_blocks, parse
 from dtrain_readers.uci.table import Columns, Table
 
 
-def store_table(table: Table, ids: Mapping[str, Mapping[str, int]], dtype: np.dtype[Any], store: ArrayStore) -> None:
-    """Stores an array for each stream. `ids` has the mapping of each stream of labels."""
+def store_table(
+    table: Table, ids: Mapping[str, Mapping[str, int]], dtype: np.dtype[Any], as_bytes: bool, store: ArrayStore
+) -> bool:
+    """Stores an array for each stream. `ids` has the mapping of each stream of labels.
 
-    def parse(lines: Lines) -> dict[str, NDArray[Any]]:
+    With `as_bytes` it gives up, and returns False, at the first number that is not a whole one from 0 to 255.
+    """
+
+    def parse(lines: Lines) -> dict[str, NDArray[Any]] | None:
         tokens = _split_rows(table, lines)
         if not len(tokens):
             return {}
-        arrays = _parse_numbers(table, tokens, dtype)
+        arrays = numbers = _parse_numbers(table, tokens, dtype)
+        if as_bytes:
+            arrays = {name: rows.clip(0, 255).astype(np.uint8) for name, rows in numbers.items()}
+            if not all(np.array_equal(arrays[name], rows) for name, rows in numbers.items()):
+                return None
         for stream in table.streams:
             if stream.mapping:
                 arrays[stream.section.name] = _parse_labels(table, tokens, stream, ids[stream.section.name])
         return arrays
 
     for arrays in parse_blocks(table.file.path, table.file.named_at, parse):
+        if arrays is None:
+            return False
         for name, rows in arrays.items():
             store.append(name, rows)
+    return True
 
 
 def list_labels(table: Table, stream: Columns) -> list[str]:

@@ -40,12 +40,15 @@ class UCIFastReader(Reader):
             else:
                 streams.append(Stream(name, columns.count))
 
-        def fill(store: ArrayStore) -> None:
+        def fill(as_bytes: bool, store: ArrayStore) -> bool:
             from dtrain_readers.uci.parser import store_table
 
-            store_table(table, ids, context.dtype, store)
+            return store_table(table, ids, context.dtype, as_bytes, store)
 
-        self._arrays, _ = share_arrays(context.memory, fill)
+        # Pixels and counts fit into bytes, which take a quarter of the memory and of the time to gather.
+        self._arrays, fitted = share_arrays(context.memory, partial(fill, True))
+        if not fitted:
+            self._arrays, _ = share_arrays(context.memory, partial(fill, False))
         if not self._arrays:
             raise table.file.error("the file has no rows")
         rows = len(self._arrays[streams[0].name])
