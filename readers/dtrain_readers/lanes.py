@@ -61,9 +61,10 @@ class _Sheet:
             if start + shift < self._steps and stop + shift > 0:
                 self._rows.append((lane, start + shift, stop + shift, start, item))
 
-    def plan(self, cursor: object) -> Plan:
+    def plan(self, cursor: object, trim: bool = False) -> Plan:
         rows = np.array(self._rows, np.int64)
-        return Plan(Layout(self._lanes, self._steps, rows[:, :4].copy()), rows[:, 4], cursor)
+        steps = min(self._steps, int(rows[:, 2].max())) if trim else self._steps
+        return Plan(Layout(self._lanes, steps, rows[:, :4].copy()), rows[:, 4], cursor)
 
 
 def plan_utterances(lanes: int, order: Order, epoch: Epoch) -> Iterator[Plan]:
@@ -93,8 +94,11 @@ def plan_utterances(lanes: int, order: Order, epoch: Epoch) -> Iterator[Plan]:
         yield sheet.plan({"next": loads.next, "waiting": [load.first for load in waiting]})
 
 
-def plan_pieces(lanes: int, order: Order, epoch: Epoch) -> Iterator[Plan]:
-    """Truncated training: each lane goes through load after load, a minibatch's size of steps at a time."""
+def plan_pieces(lanes: int, order: Order, epoch: Epoch, *, trim: bool = False) -> Iterator[Plan]:
+    """Truncated training: each lane goes through load after load, a minibatch's size of steps at a time.
+
+    `trim` drops steps that are gaps in all lanes. Training counts them, but a test's minibatch may be nearly all gaps.
+    """
     loads = _Loads(order, epoch)
     steps = epoch.minibatch_size
     if epoch.cursor:
@@ -121,4 +125,5 @@ def plan_pieces(lanes: int, order: Order, epoch: Epoch) -> Iterator[Plan]:
                 begin += load.frames
                 load = current[lane] = loads.take()
                 done[lane] = 0
-        yield sheet.plan({"next": loads.next, "loads": [load and load.first for load in current], "done": list(done)})
+        cursor = {"next": loads.next, "loads": [load and load.first for load in current], "done": list(done)}
+        yield sheet.plan(cursor, trim)

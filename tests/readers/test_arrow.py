@@ -116,6 +116,7 @@ CSV = CONFIG + "file = a.csv; x = [ column = width:height ]; kind = [ labelMappi
         ("width,height,kind\n1,2.5,01\n3,4,NA\n", ""),
         ('\ufeff\r\nKind; Height ;Width;note\r\n01; 2.5;1;\r\n;;;\r\n  \r\n"NA";"4";+3e0;"a;\r\nb"', ""),
         (b"width\theight\tkind\tnote\n1\t2,5\t01\tcaf\xe9\n3\t4\tNA\t\n", 'customDecimalPoint = ","'),
+        ("sep=;\r\n\r\nTrees, 2020\r\nwidth;height;kind\r\n1;2.5;01\r\n3;4;NA\r\n", "skipLines = 3"),
         (gzip.compress(b"width,height,kind\n1,2.5,01\n3,4,NA\n"), "file = a.csv.gz"),
     ],
 )
@@ -132,11 +133,11 @@ def test_csv_files_as_people_save_them(text, more):
         ("width,height,kind\n1,2,a\n1,,a\n", "a.csv: row 2 below the header, column 'height': the field is empty"),
         ("width;height;kind\n1;2,5;a\n", "row 1 below the header, column 'height': '2,5'.*customDecimalPoint"),
         ("width,height,kind\n1,2,a\n1,2\n", r"a.csv: .*Row #3: Expected 3 columns, got 2"),
-        ("1,2,a\n", "no column 'kind'.*'1', '2', 'a'"),
+        ("1,2,a\n", "no column 'kind'.*'1', '2', 'a'.*skipLines"),
         ("width,height,kind,Width\n1,2,a,3\n1,2,b,3\n", "row 2.*'b' is not a label"),
         ("width,height,kind,width\n1,2,a,3\n", "same name"),
         ("PAR1 and then nothing", "a.csv: cannot read it"),
-        ("", "a.csv: cannot read it"),
+        ("", "a.csv: the file has no header"),
     ],
 )
 def test_faults_in_csv_files(text, message):

@@ -59,6 +59,12 @@ def test_truncated_lanes_take_one_new_load_in_a_minibatch():
     assert sizes(reader(CONFIG + "frameMode = false; truncated = true"), 6) == [[6, 4, 6]]
 
 
+def test_a_truncated_test_is_not_padded_to_its_minibatch_size():
+    make_corpus([7, 3])
+    (minibatch,) = minibatches(reader(CONFIG + UTTERANCES + "truncated = true", Purpose.TEST), 40960)
+    assert minibatch.layouts["features"].steps == 7
+
+
 def test_utterances_fill_gaps_with_a_step_to_spare_and_stay_sequences_of_their_own():
     make_corpus([9, 2, 7, 3, 3, 4])
     first, second = (each.layouts["features"] for each in minibatches(reader(CONFIG + UTTERANCES), 1))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from dtrain.data import ArrayStore, DtrainError, Location
 from dtrain_readers.arrow.columns import Column, Origin, cell_error
-from dtrain_readers.arrow.files import is_text, read_batches
-from dtrain_readers.arrow.selection import Choice, Selection
+from dtrain_readers.arrow.files import read_batches
+from dtrain_readers.arrow.selection import Choice, Selection, is_text
 from dtrain_readers.mappings import unknown_label
 
 
@@ -70,7 +70,7 @@ def _read_columns(selection: Selection, choices: list[Choice]) -> Iterator[tuple
 
     for path in selection.files():
         rows = 0
-        for batch in read_batches(path, partial(choose, path), selection.delimiter):
+        for batch in read_batches(path, partial(choose, path), selection):
             if batch.num_rows:
                 origin = Origin(path, rows, selection.decimal_point if is_text(path) else "")
                 yield origin, {choice.section.name: _open(batch, choice, chosen, origin) for choice in choices}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtrain.data import DtrainError, Location
-from dtrain_readers.arrow.selection import TEXT_SUFFIXES
+from dtrain_readers.arrow.selection import Selection, is_text
 
 BATCH_VALUES = 1 << 21
 
@@ -20,11 +20,7 @@ _CSV_BLOCK_BYTES = 1 << 22
 Choose = Callable[[list[str]], list[str]]
 
 
-def is_text(path: Path) -> bool:
-    return bool(TEXT_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:]))
-
-
-def read_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
+def read_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[Any]:
     """Batches with at least the chosen columns. Those of a CSV file are text, with nulls for empty fields."""
     try:
         with path.open("rb") as file:
@@ -34,7 +30,7 @@ def read_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
         elif magic == b"ARROW1" or magic.startswith(b"\xff\xff\xff\xff"):
             yield from _ipc_batches(path, choose, random_access=magic == b"ARROW1")
         elif is_text(path):
-            yield from _csv_batches(path, choose, delimiter)
+            yield from _csv_batches(path, choose, selection)
         else:
             raise DtrainError("this is neither Parquet nor Arrow IPC, and not named .csv or .tsv", Location(str(path)))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -66,19 +62,23 @@ def _ipc_batches(path: Path, choose: Choose, random_access: bool) -> Iterator[An
                 yield batch.slice(start, rows)
 
 
-def _csv_batches(path: Path, choose: Choose, delimiter: str) -> Iterator[Any]:
+def _csv_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[Any]:
     import pyarrow.csv as csv
 
     with pa.input_stream(path) as stream:
         start = stream.read(_CSV_BLOCK_BYTES)
     if b"\0" in start:
         raise DtrainError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8", Location(str(path)))
-    header = next(iter(start.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n").splitlines()), b"")
-    delimiter = delimiter or max(",;\t|", key=lambda mark: header.count(mark.encode()))
+    lines = start.removeprefix(codecs.BOM_UTF8).splitlines()[selection.skipped_lines :]
+    header = next(filter(None, lines), None)
+    if header is None:
+        raise DtrainError("the file has no header", Location(str(path)))
+    delimiter = selection.delimiter or max(",;\t|", key=lambda mark: header.count(mark.encode()))
     reading = csv.ReadOptions(use_threads=False, block_size=_CSV_BLOCK_BYTES)
     parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
     names = csv.read_csv(pa.py_buffer(header + b"\n"), reading, parsing).column_names
     choose(names)
+    reading.skip_rows = selection.skipped_lines
     text = dict.fromkeys(names, pa.string())
     converting = csv.ConvertOptions(column_types=text, check_utf8=False, null_values=[""], strings_can_be_null=True)
     parsing.invalid_row_handler = lambda row: "error" if row.text.strip() else "skip"

@@ -61,7 +61,7 @@ class ArrowReader(Reader):
             context,
             streams,
             len(self._values[streams[0].name]) if lengths is None else lengths,
-            planner=_truncating_planner(block, streams) if truncated else plan_minibatches,
+            planner=_truncating_planner(block, streams, context.purpose) if truncated else plan_minibatches,
             sample_bytes=sum(values[:1].nbytes for values in self._values.values()),
             fixed_lanes=truncated,
         )
@@ -82,9 +82,9 @@ class ArrowReader(Reader):
         )
 
 
-def _truncating_planner(block: Block, streams: list[Stream]) -> Planner:
+def _truncating_planner(block: Block, streams: list[Stream], purpose: Purpose) -> Planner:
     if shorter := next((stream for stream in streams if stream.lengths is not None), None):
         raise block.require("truncated").error(
             f"sequences cannot be cut, as '{shorter.name}' has fewer samples in some"
         )
-    return partial(plan_pieces, count_lanes(block, least=1))
+    return partial(plan_pieces, count_lanes(block, least=1), trim=purpose is Purpose.TEST)

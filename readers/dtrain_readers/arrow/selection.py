@@ -10,8 +10,7 @@ from dtrain.data import Block, DtrainError, Location, Stream
 from dtrain_readers.mappings import read_mapping
 from dtrain_readers.sections import NamedFile, dimension, holds, separators
 
-TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
-
+_TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SUFFIXES = {".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc", ".csv", ".tsv"}
 _NAMES_SHOWN = 20
 
@@ -55,7 +54,8 @@ class Choice:
                     len(names) > _NAMES_SHOWN
                 )
                 problem = f"there is no column '{pattern}' for '{self.section.name}'; the columns are {offered}"
-                raise DtrainError(problem, Location(str(path)))
+                advice = ". If the header is not the first line, set skipLines." if is_text(path) else ""
+                raise DtrainError(problem + advice, Location(str(path)))
             if len({name.strip().lower() for name in found}) < len(found):
                 raise DtrainError(f"several columns for '{pattern}' have the same name", Location(str(path)))
             columns += found
@@ -70,6 +70,7 @@ class Selection:
     choices: list[Choice]
     delimiter: str
     decimal_point: str
+    skipped_lines: int
 
     @classmethod
     def of(cls, block: Block) -> "Selection":
@@ -77,7 +78,8 @@ class Selection:
         if not choices:
             raise block.error("the reader has no section such as features = [ column = pixels ]")
         delimiter, decimal_point = separators(block)
-        return cls(NamedFile.of(block, "file"), choices, delimiter.decode(), decimal_point.decode())
+        source = NamedFile.of(block, "file")
+        return cls(source, choices, delimiter.decode(), decimal_point.decode(), block.count("skipLines", 0))
 
     def files(self) -> list[Path]:
         """The file, the data files in and below the folder, or those that match the pattern, in order of name."""
@@ -88,6 +90,10 @@ class Selection:
             problem = "holds no Parquet, Arrow or CSV file" if matches else "does not exist, and matches no file"
             raise DtrainError(f"'{path}' {problem}", self.source.named_at)
         return list(dict.fromkeys(files))
+
+
+def is_text(path: Path) -> bool:
+    return bool(_TEXT_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:]))
 
 
 def _data_files(folder: Path) -> list[Path]:

@@ -36,7 +36,7 @@ class HTKMLFReader(Reader):
 
     def __init__(self, block: Block, context: ReaderContext) -> None:
         writing = context.purpose is Purpose.WRITE
-        planner, frame_mode = _choose_planner(block, writing)
+        planner, frame_mode = _choose_planner(block, context.purpose)
         features, labels = _open_sections(block, context)
         self._memory = context.memory
         self._first = features[0]
@@ -127,18 +127,19 @@ def _open_sections(block: Block, context: ReaderContext) -> tuple[list[Features]
     return features, [Labels(section) for section in sections if holds(section, "mlfFile", "mlfFileList")]
 
 
-def _choose_planner(block: Block, writing: bool) -> tuple[Planner, bool]:
+def _choose_planner(block: Block, purpose: Purpose) -> tuple[Planner, bool]:
     """The planner, and whether it plans single frames."""
     for unused in ("pageFilePath", "useMersenneTwisterRand", "minimizeReaderMemoryFootprint"):
         block.find(unused)
     block.choice("readMethod", {"blockRandomize": None, "rollingWindow": None, "none": None}, None)
     frame_mode, truncated = block.boolean("frameMode", True), block.boolean("truncated", False)
     full = block.text("miniBatchMode", "partial").lower() != "partial"
-    if writing:
+    if purpose is Purpose.WRITE:
         return plan_single_utterances, False
     lanes = count_lanes(block, least=1)
     if not frame_mode:
-        return partial(plan_pieces if truncated else plan_utterances, lanes), False
+        pieces = partial(plan_pieces, lanes, trim=purpose is Purpose.TEST)
+        return pieces if truncated else partial(plan_utterances, lanes), False
     if truncated:
         raise block.require("truncated").error("truncated training needs utterances: set frameMode = false")
     if lanes != 1:
