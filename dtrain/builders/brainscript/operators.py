@@ -102,8 +102,9 @@ def on_nodes(symbol: str, operands: Sequence[Value], maker: Maker) -> Node:
 
     if not all(isinstance(operand, Node | float) for operand in operands):
         raise _misapplied(symbol, operands)
-    match symbol, *operands:
-        case "+", Node() as a:
+    parts: list[Value] = [symbol, *operands]
+    match parts:
+        case "+", a:
             return a
         case "-", a:
             return make("Negate", a)
