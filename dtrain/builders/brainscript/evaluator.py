@@ -13,8 +13,8 @@ from dtrain.builders.brainscript.values import Array, Function, Record, Task, Th
 from dtrain.errors import DtrainError, suggestion
 from dtrain.network import Node
 
-MAXIMUM_DEPTH = 100_000
-MAXIMUM_STEPS = 2_000_000
+MAXIMUM_DEPTH = 50_000
+MAXIMUM_STEPS = 1_000_000
 MAXIMUM_ELEMENTS = 100_000
 _CHARACTERS_PER_STEP = 64
 

@@ -16,7 +16,7 @@ from dtrain.program.graphs import inputs_first
 
 logger = logging.getLogger(__name__)
 
-MAXIMUM_NODES = 100_000
+MAXIMUM_NODES = 50_000
 
 
 @dataclass

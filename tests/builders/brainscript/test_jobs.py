@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import run_command
 
 from dtrain.builders import find_builder
 from dtrain.config import load_arguments
+from jobs import run_command
 
 ROOT = Path(__file__).parents[3]
 

@@ -210,9 +210,9 @@ def test_names_follow_paths(build):
 
 
 def test_an_input_follows_its_axis_to_the_final_name(build):
-    network = build(
-        "r = { t = DynamicAxis () }\nsteps = r.t\na = Input {2, dynamicAxis = r.t}\nb = Input (2, 1, dynamicAxis = 'steps')"
-    )
+    network = build("""
+        r = { t = DynamicAxis () } ; steps = r.t
+        a = Input {2, dynamicAxis = r.t} ; b = Input (2, 1, dynamicAxis = 'steps')""")
     assert [(network[name].sequence_axis, network[name].shape) for name in "ab"] == [("steps", (2,))] * 2
 
 

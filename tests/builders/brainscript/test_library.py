@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import minibatch_for, ragged
 
 from dtrain.backends import create_backend
 from dtrain.engine import Engine
 from dtrain.formats import load_model, save_model
 from dtrain.network import Group
+from networks import minibatch_for, ragged
 
 STEPS = 5
 X = np.random.default_rng(0).normal(size=(STEPS, 4))
