@@ -39,6 +39,9 @@ def load_arguments(arguments: Sequence[str]) -> Block:
         for name in filter(None, value.split("+")):
             if name in files:
                 raise DtrainError(f"the config file '{name}' is given twice", location)
+            if name.endswith(".bs"):
+                hint = "include it in a BrainScriptNetworkBuilder"
+                raise DtrainError(f"'{name}': a whole job in BrainScript is not supported; {hint}", location)
             path = input_path(name, location)
             sources.append(Source.read(path, location))
             files[name] = path.resolve()

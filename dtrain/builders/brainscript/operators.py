@@ -104,8 +104,8 @@ def on_nodes(symbol: str, operands: Sequence[Value], maker: Maker) -> Node:
         raise _misapplied(symbol, operands)
     parts: list[Value] = [symbol, *operands]
     match parts:
-        case "+", a:
-            return a
+        case "+", Node() as node:
+            return node
         case "-", a:
             return make("Negate", a)
         case "!", a:

@@ -183,7 +183,7 @@ def test_endless_work_is_stopped(refusal, monkeypatch, text):
 
 def test_a_shape_error_shows_its_line_and_the_calls_that_led_there(refusal):
     message = refusal("Inner (v) = {\n z = Parameter (2, 3) * v }\nOuter (v) = Inner (v)\nout = Outer (x)\nr = out.z")
-    assert message.startswith("job, line 3: Times node 'r'")
+    assert message.startswith("job, line 3: Times node 'r': 'out.z.TimesArgs[0]' [2 x 3] wants an input of [3]")
     assert message.splitlines()[1:] == [
         "    z = Parameter (2, 3) * v }",
         "  in Inner, called at job, line 4",
@@ -226,6 +226,11 @@ def test_a_later_block_replaces_members_of_an_earlier_one():
 def test_the_parenthesised_form_must_give_a_network():
     with pytest.raises(DtrainError, match=r"must give a network.* gives a record"):
         find_builder(parse_text("BrainScriptNetworkBuilder = ({ x = Input {2} })", "job")).build()
+
+
+def test_a_whole_job_in_brainscript_is_refused():
+    with pytest.raises(DtrainError, match="not supported"):
+        load_arguments(["configFile=job.bs"])
 
 
 def test_an_include_prefers_its_whole_path_and_reads_windows_text(tmp_path, monkeypatch):
