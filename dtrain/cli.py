@@ -10,7 +10,7 @@ from typing import TypedDict
 from dtrain.config import load_arguments
 from dtrain.errors import DtrainError, suggestion
 from dtrain.job import JobLog, run_job
-from dtrain.parallel import Communicator, PeerFailure, SingleCommunicator, connect
+from dtrain.parallel import Communicator, LostRank, PeerFailure, SingleCommunicator, connect
 from dtrain.training.stopping import Stopped
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ Runs the commands of a CNTK job file. Later arguments override earlier ones.
   -h, --help                    show this text
   --version                     show the version
 
-Exit status: 0 finished, 1 failed, 75 stopped early (run the same command to go on)."""
+Exit status: 0 finished, 1 failed, 69 lost a rank, 75 stopped early (run the same command to go on)."""
 _OPTIONS = ("-h", "--help", "--version")
 
 Subcommand = Callable[[Sequence[str], Communicator, JobLog], None]
@@ -45,7 +45,7 @@ class Failure(TypedDict):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Gives 0 or 75. After an error it ends all ranks with status 1, and does not return."""
+    """Gives 0 or 75. After an error it ends all ranks with status 1 or 69, and does not return."""
     owns_process = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments:
@@ -66,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return stop.status
         except (Exception, KeyboardInterrupt) as error:
             failure = _describe(error, communicator, job_log.trace_level)
-            communicator.abort(failure, lambda first: _show(first, job_log))
+            status = error.status if isinstance(error, LostRank) else 1
+            communicator.abort(failure, lambda first: _show(first, job_log), status)
     return 0
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from numpy.typing import DTypeLike, NDArray
 
 from dtrain.data import HostMemory, ProcessMemory
+from dtrain.errors import DtrainError
 
 Json = Any
 Result = TypeVar("Result")
@@ -18,6 +19,12 @@ DEFAULT_STALL_TIMEOUT = 1800.0
 
 class PeerFailure(Exception):
     """Another rank has called `abort`. This one must call it too, with nothing to report."""
+
+
+class LostRank(DtrainError):
+    """A rank has stalled or cannot be reached. The job is not at fault, so running it again may succeed."""
+
+    status = 69  # EX_UNAVAILABLE
 
 
 class Transfer(Protocol):
@@ -51,7 +58,7 @@ class CommonMemory(Protocol):
 class Communicator(ABC):
     """Collectives, which all ranks must call in the same order and from one thread. Arrays are contiguous.
 
-    Any of them may raise PeerFailure, or DtrainError when a rank has not answered for `stall_timeout` seconds.
+    Any of them may raise PeerFailure, or LostRank when a link fails or a rank is silent for `stall_timeout` seconds.
     """
 
     rank: int
@@ -95,10 +102,11 @@ class Communicator(ABC):
         """
 
     @abstractmethod
-    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
-        """End all ranks with status 1. `report` describes this rank's error, and is None after a PeerFailure.
+    def abort(self, report: Json, show: Callable[[Json], None], status: int = 1) -> NoReturn:
+        """End all ranks. `report` describes this rank's error, and is None after a PeerFailure.
 
         `show` is called on one rank only, rank 0 unless that does not answer, with the lowest rank's report.
+        The job ends with the status that came with that report.
         """
 
     def common_memory(self) -> CommonMemory | None:
@@ -146,6 +154,6 @@ class SingleCommunicator(Communicator):
     def on_first_rank(self, work: Callable[[], Result]) -> Result | None:
         return work()
 
-    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
+    def abort(self, report: Json, show: Callable[[Json], None], status: int = 1) -> NoReturn:
         show(report)
-        sys.exit(1)
+        sys.exit(status)

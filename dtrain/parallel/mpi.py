@@ -13,7 +13,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from dtrain.parallel.communicator import CommonMemory, Communicator, Json, Result, Transfer
+from dtrain.parallel.communicator import CommonMemory, Communicator, Json, LostRank, Result, Transfer
 from dtrain.parallel.host import HostFiles, SemaphoreMemory
 from dtrain.parallel.watch import Watch
 
@@ -22,12 +22,22 @@ LARGEST_MESSAGE = 1 << 30
 
 
 class MpiTransfer:
-    def __init__(self, watch: Watch, requests: list[MPI.Request]) -> None:
+    """`start` makes the calls, so that all of MPI's errors arise in this class."""
+
+    def __init__(self, watch: Watch, start: Callable[[], list[MPI.Request]]) -> None:
         self._watch = watch
-        self._requests = requests
+        try:
+            self._requests = start()
+        except MPI.Exception as error:
+            raise _lost_rank(error) from error
 
     def poll(self) -> bool:
-        return MPI.Request.Testall(self._requests)
+        try:
+            while self._requests and self._requests[-1].Test():  # one call moves them all; Testall hides the error
+                self._requests.pop()
+        except MPI.Exception as error:
+            raise _lost_rank(error) from error
+        return not self._requests
 
     def wait(self) -> None:
         if not self.poll():
@@ -59,30 +69,34 @@ class MpiCommunicator(Communicator):
         self.memory = HostFiles(self, self._watch, leader)
 
     def barrier(self) -> None:
-        self._started([self._world.Ibarrier()]).wait()
+        self._started(lambda: [self._world.Ibarrier()]).wait()
 
     def gather_all(self, value: Json) -> list[Json]:
         own = json.dumps(value).encode()
         lengths = np.empty(self.size, np.int64)
-        self._started([self._world.Iallgather(np.array([len(own)], np.int64), lengths)]).wait()
+        self._started(lambda: [self._world.Iallgather(np.array([len(own)], np.int64), lengths)]).wait()
         texts = np.empty(lengths.sum(), np.uint8)
-        self._started([self._world.Iallgatherv(own, [texts, lengths.tolist(), MPI.BYTE])]).wait()
+        self._started(lambda: [self._world.Iallgatherv(own, [texts, lengths.tolist(), MPI.BYTE])]).wait()
         return [json.loads(text.tobytes()) for text in np.split(texts, np.cumsum(lengths[:-1]))]
 
     def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
-        self._started([self._world.Ibcast(piece, root) for piece in self._pieces(array)]).wait()
+        self._started(lambda: [self._world.Ibcast(piece, root) for piece in self._pieces(array)]).wait()
 
     def start_sum(self, array: NDArray[Any]) -> Transfer:
-        return self._started([self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.SUM) for piece in self._pieces(array)])
+        return self._started(
+            lambda: [self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.SUM) for piece in self._pieces(array)]
+        )
 
     def start_maximum(self, array: NDArray[Any]) -> Transfer:
-        return self._started([self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.MAX) for piece in self._pieces(array)])
+        return self._started(
+            lambda: [self._world.Iallreduce(MPI.IN_PLACE, piece, MPI.MAX) for piece in self._pieces(array)]
+        )
 
     def start_exchange(
         self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]], channel: int
     ) -> Transfer:
         return self._started(
-            [
+            lambda: [
                 start(piece, rank, channel)
                 for start, arrays in ((self._world.Irecv, receives), (self._world.Isend, sends))
                 for rank, array in arrays.items()
@@ -103,17 +117,22 @@ class MpiCommunicator(Communicator):
             return None
         return SemaphoreMemory(self, self._watch, self.memory, self._crowded)
 
-    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
-        self._watch.abort(report, show)
+    def abort(self, report: Json, show: Callable[[Json], None], status: int = 1) -> NoReturn:
+        self._watch.abort(report, show, status)
 
-    def _started(self, requests: list[MPI.Request]) -> Transfer:
-        return MpiTransfer(self._watch, requests)
+    def _started(self, start: Callable[[], list[MPI.Request]]) -> Transfer:
+        return MpiTransfer(self._watch, start)
 
     def _pieces(self, array: NDArray[Any]) -> list[NDArray[Any]]:
         if not array.flags.c_contiguous:
             raise ValueError("collectives work in place, on contiguous arrays")
         flat, length = array.reshape(-1), self._largest_message // array.itemsize
         return [flat[start : start + length] for start in range(0, flat.size, length)]
+
+
+def _lost_rank(error: MPI.Exception) -> LostRank:
+    cause = error.Get_error_string().strip().splitlines()[-1].split("): ")[-1]  # MPICH's is the end of a call stack
+    return LostRank(f"MPI cannot exchange with another rank, which may have died or lost its link: {cause}")
 
 
 def _unlink_library_segments() -> None:

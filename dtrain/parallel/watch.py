@@ -14,14 +14,13 @@ import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import NoReturn
 
 from mpi4py import MPI
 
-from dtrain.errors import DtrainError
-from dtrain.parallel.communicator import Communicator, Json, PeerFailure
+from dtrain.parallel.communicator import Communicator, Json, LostRank, PeerFailure
 
 ANSWER_TIME = 2.0  # seconds that a rank is given to answer a roll call or a failure
 LISTENING_INTERVAL = 0.02
@@ -47,7 +46,7 @@ class Watch:
         self._group = group
         self._channel = channel
         self._others = [rank for rank in range(group.size) if rank != group.rank]
-        self._reports: dict[int, Json] = {}
+        self._reports: dict[int, tuple[Json, int]] = {}  # with the exit status
         self._answers: dict[int, Notice] = {}
         self._sent: list[MPI.Request] = []
 
@@ -105,27 +104,29 @@ class Watch:
             finished.set()
             thread.join()
 
-    def abort(self, report: Json, show: Callable[[Json], None]) -> NoReturn:
+    def abort(self, report: Json, show: Callable[[Json], None], status: int) -> NoReturn:
         """Tell all ranks, and let the lowest of those that answer show one report and end the job."""
         rank = self._group.rank
-        self._reports[rank] = report
+        self._reports[rank] = report, status
         try:
-            self._tell(self._others, Notice.ENDING, report)
+            self._tell(self._others, Notice.ENDING, (report, status))
             self._listen_for(ANSWER_TIME, until=lambda: len(self._reports) == self._group.size)
             if rank != min(self._reports):
                 self._listen_for(2 * ANSWER_TIME, until=lambda: False)  # only outlived if that rank hangs now
         finally:
+            reports = [self._reports[reporter] for reporter in sorted(self._reports)]
+            report, status = next((found for found in reports if found[0] is not None), (report, status))
             try:
-                show(next((found for _, found in sorted(self._reports.items()) if found is not None), None))
+                show(report)
             finally:
-                _end_job()
+                _end_job(status)
 
     def _judge_roll_call(self) -> None:
         seconds = f"{self._group.stall_timeout:g} seconds (stallTimeout)"
         if silent := [f"rank {rank} on {self.hosts[rank]}" for rank in self._others if rank not in self._answers]:
-            raise DtrainError(f"no answer from {', '.join(silent)} for {seconds}")
+            raise LostRank(f"no answer from {', '.join(silent)} for {seconds}")
         if Notice.WORKING not in self._answers.values():
-            raise DtrainError(f"all ranks answer, but rank {self._group.rank} has waited for them for {seconds}")
+            raise LostRank(f"all ranks answer, but rank {self._group.rank} has waited for them for {seconds}")
 
     def _listen_for(self, seconds: float, until: Callable[[], bool]) -> None:
         deadline = time.monotonic() + seconds
@@ -133,30 +134,35 @@ class Watch:
             time.sleep(LISTENING_INTERVAL)
             self._listen(Notice.PRESENT)
 
+    # Notices to and from a rank that cannot be reached are lost, which makes it a silent one.
+
     def _listen(self, answer: Notice) -> None:
         status = MPI.Status()
-        while message := self._channel.Improbe(status=status):
-            body = bytearray(status.count)
-            message.Recv(body)
-            if status.tag == Notice.ENDING:
-                self._reports[status.source] = json.loads(body)
-            elif status.tag == Notice.ROLL_CALL:
-                self._tell([status.source], answer)
-            else:
-                self._answers[status.source] = Notice(status.tag)
-        self._sent = [request for request in self._sent if not request.Test()]
+        with suppress(MPI.Exception):
+            while message := self._channel.Improbe(status=status):
+                body = bytearray(status.count)
+                message.Recv(body)
+                if status.tag == Notice.ENDING:
+                    self._reports[status.source] = tuple(json.loads(body))
+                elif status.tag == Notice.ROLL_CALL:
+                    self._tell([status.source], answer)
+                else:
+                    self._answers[status.source] = Notice(status.tag)
+            self._sent = [request for request in self._sent if not request.Test()]
 
     def _tell(self, ranks: list[int], notice: Notice, body: Json = None) -> None:
         encoded = json.dumps(body).encode()
-        self._sent += [self._channel.Isend(encoded, rank, notice) for rank in ranks]
+        for rank in ranks:
+            with suppress(MPI.Exception):
+                self._sent.append(self._channel.Isend(encoded, rank, notice))
 
 
-def _end_job() -> NoReturn:
+def _end_job(status: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
         _wait_until_read(stream.fileno())
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own last words would bury the message
-    MPI.COMM_WORLD.Abort(1)
+    MPI.COMM_WORLD.Abort(status)
 
 
 def _wait_until_read(descriptor: int) -> None:

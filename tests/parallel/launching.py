@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import traceback
+from functools import partial
 from pathlib import Path
 
 from dtrain.parallel import PeerFailure, connect
@@ -35,8 +37,6 @@ def succeed(ranks, function, *arguments, **variables):
 
 
 def main(module, name, arguments):
-    import traceback
-
     function = getattr(importlib.import_module(module), name)
     communicator = connect()
     try:
@@ -44,7 +44,8 @@ def main(module, name, arguments):
         communicator.barrier()
     except Exception as error:
         report = None if isinstance(error, PeerFailure) else traceback.format_exc()
-        communicator.abort(report, lambda report: print(f"rank {communicator.rank} shows", report, file=sys.stderr))
+        show = partial(print, f"rank {communicator.rank} shows", file=sys.stderr)
+        communicator.abort(report, show, getattr(error, "status", 1))
 
 
 if __name__ == "__main__":

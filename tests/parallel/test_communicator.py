@@ -98,9 +98,20 @@ def freeze(group):
 
 def test_a_stalled_rank_is_named():
     done = launch(3, freeze)
-    assert done.returncode == 1
+    assert done.returncode == 69
     assert done.stderr.count("no answer from rank 1 on ") == 1
     assert "rank 2" not in done.stderr and "stallTimeout" in done.stderr
+
+
+def overflow_a_receive(group):
+    sends, receives = ({}, {0: np.empty(1)}) if group.rank else ({1: np.ones(9)}, {})
+    group.start_exchange(sends, receives, 0).wait()
+
+
+def test_an_error_of_mpi_counts_as_a_lost_rank():
+    done = launch(2, overflow_a_receive)
+    assert done.returncode == 69
+    assert done.stderr.startswith("rank 0 shows") and done.stderr.count("MPI cannot exchange") == 1
 
 
 def work_alone(group):
