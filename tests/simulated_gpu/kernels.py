@@ -30,8 +30,7 @@ class Kernel:
 def build(source, *options, mode=ctypes.RTLD_LOCAL):
     with tempfile.TemporaryDirectory() as folder:
         command = ["g++", "-xc++", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", *options, "-", "-o", "module.so"]
-        done = subprocess.run(command, input=source, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        subprocess.run(command, input=source, cwd=folder, capture_output=True, text=True, check=True)
         # The loader takes a new file for an old one if it has the same path, which the folder's random name prevents.
         return ctypes.CDLL(f"{folder}/module.so", mode)
 
@@ -64,7 +63,7 @@ class Nvrtc:
         pass
 
     def __init__(self):
-        self._programs = []
+        self._programs, self._log = [], ""
 
     def getVersion(self):
         return 13, 0
@@ -77,7 +76,14 @@ class Nvrtc:
         return len(self._programs) - 1
 
     def compileProgram(self, prog, options):
-        kernels_of(self._programs[prog])
+        try:
+            kernels_of(self._programs[prog])
+        except subprocess.CalledProcessError as error:
+            self._log = error.stderr
+            raise self.NVRTCError from error
+
+    def getProgramLog(self, prog):
+        return self._log
 
     def getCUBIN(self, prog):
         return self._programs[prog].encode()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from dtrain.backends.cuda.array import DeviceArray
-from dtrain.backends.cuda.commands import THREADS, Command, Start, Workspace, ceiling, power_of_two
+from dtrain.backends.cuda.commands import THREADS, Command, Function, Start, Workspace, ceiling, power_of_two
 from dtrain.backends.cuda.elements import (
     Computation,
     Space,
@@ -71,28 +71,29 @@ class SweepPass:
         self._reductions = [store for store in stores if store.reduction]
         self._plain = [store for store in stores if not store.reduction]
         self._computation = Computation(kernel, stores)
-        name, further = ("reduce", ["real* partial"]) if self._reductions else ("map", [])
-        self._function = self._computation.function(name, further, self._source())
+        self._functions: dict[bool, Function] = {}
 
     def commands(self, operands: Sequence[DeviceArray], first: int, rows: int, workspace: Workspace) -> list[Command]:
         kept, swept = self._kept.count(rows), self._swept.count(rows)
         arguments: list[DeviceArray | int] = [first, rows, *(operands[n] for n in self._computation.operands)]
         if not self._reductions:
             lanes = min(THREADS, max(_WARP, power_of_two(swept)))
-            return [Start(self._function, (1, min(BLOCKS, ceiling(swept, lanes))), (lanes, 1), arguments)]
+            function = self._function(long=swept > BLOCKS * lanes)
+            return [Start(function, (1, min(BLOCKS, ceiling(swept, lanes))), (lanes, 1), arguments)]
 
         if self._lanes_along_x:
-            lanes = min(THREADS, power_of_two(ceiling(swept, 2)))
+            lanes = min(THREADS, power_of_two(swept))
         else:
             lanes = min(THREADS // min(_WARP, power_of_two(kept)), power_of_two(swept))
         outputs = min(THREADS // lanes, power_of_two(kept))
         block, blocks = (lanes, outputs) if self._lanes_along_x else (outputs, lanes), ceiling(kept, outputs)
         most_splits = min(swept // (lanes * ELEMENTS_PER_THREAD), BLOCKS // max(1, blocks))
         splits = power_of_two(most_splits + 1) // 2  # rounded down, so that few kernels serve all counts of rows
+        function = self._function(long=swept > 2 * lanes)
         if splits < 2 or not kept:
-            return [Start(self._function, (blocks, 1), block, [*arguments, 0])]
+            return [Start(function, (blocks, 1), block, [*arguments, 0])]
         partial = workspace.temporary(len(self._reductions) * kept * splits)
-        start = Start(self._function, (blocks, splits), block, [*arguments, partial])
+        start = Start(function, (blocks, splits), block, [*arguments, partial])
         return [start, *self._finish(partial, splits, operands, first, rows, workspace)]
 
     def _finish(
@@ -118,7 +119,14 @@ class SweepPass:
         kernel = Fused(shape, tuple(loads), (), tuple(stores))
         return generate_fused(kernel, arrays, 0, rows if keeps_rows else 1, workspace)
 
-    def _source(self) -> list[str]:
+    def _function(self, long: bool) -> Function:
+        """The form for long sweeps is unrolled, and takes half as long again to compile."""
+        if long not in self._functions:
+            name, further = ("reduce", ["real* partial"]) if self._reductions else ("map", [])
+            self._functions[long] = self._computation.function(name, further, self._source(long))
+        return self._functions[long]
+
+    def _source(self, long: bool) -> list[str]:
         along, other = ("x", "y") if self._lanes_along_x else ("y", "x")
         lines = [
             f"const whole kept = {self._kept.count_text}, swept = {self._swept.count_text};",
@@ -127,7 +135,7 @@ class SweepPass:
             f"const whole step = (whole)gridDim.y * blockDim.{along};",
             *self._kept.places("output"),
             *(f"real total{n} = {literal(REDUCTIONS[str(s.reduction)])};" for n, s in enumerate(self._reductions)),
-            *braced("if (output < kept && begin < swept)", self._sweep()),
+            *braced("if (output < kept && begin < swept)", self._sweep(long)),
         ]
         if self._reductions:
             lines.append(f"__shared__ real shared[{THREADS}];")
@@ -143,11 +151,11 @@ class SweepPass:
             )
         return lines
 
-    def _sweep(self) -> list[str]:
+    def _sweep(self, long: bool) -> list[str]:
         """Several elements are loaded before any is stored, since the compiler cannot know that this is safe."""
         loads = self._computation.loads
         moving = [register for register, access in loads.items() if moves_along(access, self._swept.dimensions)]
-        unrolled = max(1, min(4, _LOADS_IN_FLIGHT // max(1, len(moving))))
+        unrolled = max(1, min(4, _LOADS_IN_FLIGHT // max(1, len(moving)))) if long else 1
 
         def for_each(lines: Sequence[str]) -> list[str]:
             head = f"for (int u = 0; u < {unrolled}; ++u) if (at + u * step < swept)"

@@ -16,7 +16,7 @@ from dtrain.program.kernels import Fused, Store
 
 _ABSENT = "0xffffffffu"
 
-_SORT_TILES = Function(
+SORT_TILES = Function(
     "sort_tiles",
     ("const real* indices", "whole stride", "whole rows", "natural* sorted"),
     f"""
@@ -32,7 +32,7 @@ _SORT_TILES = Function(
     """,
 )
 
-_MERGE_RUNS = Function(
+MERGE_RUNS = Function(
     "merge_runs",
     ("const natural* keys", "whole length", "whole rows", "natural* merged"),
     """
@@ -83,10 +83,10 @@ class ScatterPass:
         assert access.index is not None
         indices = operands[access.index][first * access.index_stride :]
         keys, spare = workspace.temporary(rows, np.uint64), workspace.temporary(rows, np.uint64)
-        commands: list[Command] = [start_each(_SORT_TILES, rows, [indices, access.index_stride, rows, keys])]
+        commands: list[Command] = [start_each(SORT_TILES, rows, [indices, access.index_stride, rows, keys])]
         length = THREADS
         while length < rows:
-            commands.append(start_each(_MERGE_RUNS, rows, [keys, length, rows, spare]))
+            commands.append(start_each(MERGE_RUNS, rows, [keys, length, rows, spare]))
             keys, spare, length = spare, keys, 2 * length
         arguments: list[DeviceArray | int] = [first, rows, *(operands[n] for n in self._computation.operands), keys]
         return [*commands, start_each(self._function, rows * self._item.count(1), arguments)]

@@ -1,0 +1,103 @@
+"""Jobs on the GPU, as users run them, against the same jobs on the CPU."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dtrain.backends.cuda import libraries
+from dtrain.formats import load_model
+from jobs import mpiexec, run_command
+
+TESTS = Path(__file__).parents[1]
+PARALLEL_JOB = """
+precision = "double"
+action = "train"
+SimpleNetworkBuilder = [
+    layerSizes = 2:9:9:3 ; trainingCriterion = "CrossEntropyWithSoftmax" ; evalCriterion = "ErrorPrediction"
+]
+reader = [
+    readerType = "UCIFastReader" ; file = "train.txt"
+    features = [ start = 0 ; dim = 2 ]
+    labels = [ start = 2 ; dim = 1 ; labelDim = 3 ; labelMappingFile = "labels.txt" ]
+]
+"""
+PARALLEL_COMMAND = """
+{name} = [
+    modelPath = "out/{name}" ; deviceId = {device}
+    SGD = [
+        epochSize = 71 ; minibatchSize = 10 ; learningRatesPerMB = 0.5 ; maxEpochs = 1
+        ParallelTrain = [ parallelizationMethod = {method} ]
+    ]
+]
+"""
+METHODS = {
+    "full": "DataParallelSGD",
+    "quantized": "DataParallelSGD ; DataParallelSGD = [ gradientBits = 1 ]",
+    "buffered": "DataParallelSGD ; DataParallelSGD = [ gradientBits = 4 ; useBufferedAsyncGradientAggregation = true ]",
+    "blocks": "BlockMomentumSGD ; BlockMomentumSGD = [ syncPeriod = 20 ]",
+}
+# Small buckets give even this network several, and so several stages and several transfers under way.
+ON_SIMULATED_GPUS = "import dtrain.parallel.parallelism as p; p.SMALLEST_BUCKET = 20; import simulated_gpu.__main__"
+
+
+def assert_same_model(path, other, tolerance):
+    found, wanted = load_model(path), load_model(other)
+    parameters = [node for node in wanted if node.operation == "LearnableParameter"]
+    assert parameters
+    for node in parameters:
+        np.testing.assert_allclose(found[node.name].value, node.value, atol=tolerance, err_msg=f"{path} {node.name}")
+
+
+def test_a_checkpoint_goes_on_on_the_other_device(demo, device, tmp_path):
+    def train(folder, epochs, where):
+        more = f"train=[SGD=[maxEpochs={epochs};epochSize=300]]", f"OutputDir={folder}", f"deviceId={where}"
+        return demo("command=train:test", "precision=double", *more).succeeded()
+
+    train("cpu", 3, -1)
+    logs = [train("mixed", epochs, where) for epochs, where in ((1, -1), (2, device), (3, -1))]
+    assert f"GPU {device}" in logs[1]
+    assert [log.count("Finished Epoch") for log in logs] == [1, 1, 1]
+    assert_same_model(tmp_path / "mixed/spirals.dnn", tmp_path / "cpu/spirals.dnn", 1e-9)
+
+
+def test_keys_reach_the_backend(demo, machine):
+    demo("command=train", "deviceId=auto", "excludedDevices=0", "cudaGraphs=false", "allowTF32=true").succeeded()
+    assert machine.runtime.current == 1
+    assert machine.runtime.counts["launches"] and not machine.runtime.counts["captures"]
+    assert [settings["math"] for settings in machine.cublas.handles.values()] == [3]
+
+
+def test_running_out_of_memory_names_the_keys(demo, machine):
+    machine.runtime.capacity = (64 << 20) + 100_000
+    message = demo("command=train", "deviceId=0", "train=[SGD=[minibatchSize=900]]").failed()
+    assert all(word in message for word in ("GPU 0", "minibatchSize", "maxSamplesInRAM"))
+
+
+def test_without_a_driver_the_cpu_is_used(demo):
+    if libraries.count_gpus() is not None:
+        pytest.skip("this machine has GPU support")
+    assert "Using the CPU" in demo("command=train", "deviceId=0").succeeded()
+
+
+@pytest.mark.usefixtures("machine")
+def test_two_ranks(tmp_path, monkeypatch):
+    runs = [(method, place) for method in METHODS for place in ("cpu", "nccl")]
+    runs += [("quantized", "shared"), ("full", "mixed")]
+    devices = {"cpu": "-1", "nccl": "auto", "shared": "1", "mixed": "-1:0"}
+    commands = {f"{method}_{place}": (METHODS[method], devices[place]) for method, place in runs}
+    blocks = [PARALLEL_COMMAND.format(name=name, method=how, device=where) for name, (how, where) in commands.items()]
+    shutil.copytree(TESTS.parent / "configs/demo", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "job.cntk").write_text(PARALLEL_JOB + "".join(blocks))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), *sys.path]))
+    arguments = ["configFile=job.cntk", f"command={':'.join(commands)}"]
+    log = run_command([mpiexec(), "-n", "2", sys.executable, "-c", ON_SIMULATED_GPUS, *arguments], tmp_path).succeeded()
+
+    assert log.count("Exchanging through NCCL") == len(METHODS)
+    assert log.count("since ranks 0 and 1 share a GPU") == log.count("since rank 0 computes on the CPU") == 1
+    for method, place in runs:
+        if place != "cpu":
+            assert_same_model(tmp_path / f"out/{method}_{place}", tmp_path / f"out/{method}_cpu", 1e-10)

@@ -1,0 +1,127 @@
+"""Single kernels against the reference, at sizes that reach every schedule."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from dtrain.backends import create_backend
+from dtrain.backends.backend import Launch
+from dtrain.backends.cuda import quantizer as cuda_quantizer
+from dtrain.backends.quantizer import Code
+from dtrain.program.kernels import Access, Fused, Operation, Product, Store
+from dtrain.program.scalars import SCALARS
+
+RANDOM = np.random.default_rng
+
+
+def on(backend, values):
+    array = backend.zeros(values.size)
+    backend.upload(array, values)
+    return array
+
+
+def check(backend, kernel, operands, *ranges):
+    """Whole operands are compared, so a stray write shows too."""
+    results = []
+    for each in (backend, create_backend("reference", backend.dtype)):
+        arrays = [on(each, operand) for operand in operands]
+        bound = each.bind(kernel, arrays)
+        each.record([Launch(bound, first, rows) for first, rows in ranges])()
+        results.append([each.download(array) for array in arrays])
+    tolerance = 1e-5 if backend.dtype == np.float32 else 1e-11
+    for found, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance)
+
+
+def dense(operand, shape, kept=None, **more):
+    """An access to the dimensions that are kept, where 0 is the rows."""
+    lengths = [length if kept is None or place in kept else 1 for place, length in enumerate((1, *shape))]
+    strides = [math.prod(lengths[place + 1 :]) * (kept is None or place in kept) for place in range(len(lengths))]
+    return Access(operand, strides[0], tuple(strides[1:]), **more)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows"), [((), 9000), ((37,), 300), ((5000,), 3), ((3, 70), 41), ((4200, 2), 2), ((2, 3, 5), 0)], ids=str
+)
+def test_every_set_of_reduced_dimensions(shape, rows, gpu):
+    """All in one kernel, which also overwrites what it reads."""
+    places = range(len(shape) + 1)
+    kept = [set(some) for count in range(len(shape) + 2) for some in itertools.combinations(places, count)]
+    targets = itertools.product(kept, ("add", "maximum"))
+    stores = [Store(dense(number, shape, some), 2, reduction) for number, (some, reduction) in enumerate(targets, 2)]
+    loads = dense(0, shape), dense(1, shape, set(places) - {0})
+    kernel = Fused(shape, loads, (Operation("multiply", (0, 1)),), (Store(loads[0], 2), *stores))
+    operands = RANDOM(0).normal(size=(2 + len(stores), (rows + 3) * math.prod(shape)))
+    check(gpu(np.float64), kernel, operands, (2, rows))
+
+
+def test_more_elements_than_threads(gpu):
+    kernel = Fused((), (dense(0, ()),), (Operation("negate", (0,)),), (Store(dense(0, ()), 1),))
+    check(gpu(), kernel, [RANDOM(0).normal(size=2_200_000)], (1, 2_199_990), (0, 0))
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((), 1500), ((3, 2), 257), ((40,), 5), ((), 0)], ids=str)
+def test_scatters_combine_repeated_indices(shape, rows, gpu):
+    random, size = RANDOM(1), math.prod(shape)
+    indices = np.minimum(random.geometric(0.1, 2 * (rows + 1)) - 2, 29)
+    places = random.permutation(rows + 1) - 1
+    loads = dense(0, shape), dense(1, shape, index=2, index_stride=2)
+    stores = (
+        Store(dense(3, shape, index=2, index_stride=2), 2, "add"),
+        Store(dense(4, shape, index=2, index_stride=2), 0, "minimum"),
+        Store(dense(5, shape, index=6, index_stride=1), 2),
+    )
+    items, tables = random.normal(size=(2, (rows + 1) * size)), random.normal(size=(3, 30 * size))
+    operands = [items[0], tables[0], indices, tables[1], tables[2], items[1], places]
+    check(gpu(np.float64), Fused(shape, loads, (Operation("add", (0, 1)),), stores), operands, (1, rows))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scalar_table_at_its_edges(dtype, gpu):
+    edges = [0.0, -0.0, 1.0, -2.5, 1e-38, 30.0, -200.0, np.inf, -np.inf, np.nan]
+    operands = [*np.array(list(itertools.product(edges, repeat=3))).T, RANDOM(2).integers(-5, 2**24, 1000)]
+    arguments = {name: tuple(range(row.formula.__code__.co_argcount - 1)) for name, row in SCALARS.items()}
+    operations = [Operation(name, used or (3, 3)) for name, used in arguments.items()]
+    operations += [Operation("constant", number=number) for number in (0.1, -np.inf, np.nan)]
+    stores = tuple(Store(dense(register, ()), register) for register in range(4, 4 + len(operations)))
+    kernel = Fused((), tuple(dense(number, ()) for number in range(4)), tuple(operations), stores)
+    check(gpu(dtype), kernel, [*operands, *np.zeros((len(stores), 1000))], (0, 1000))
+
+
+@pytest.mark.parametrize("rows_in", ["m", "k", None])
+def test_products_in_every_layout(rows_in, gpu):
+    backend, operands = gpu(np.float64), RANDOM(3).normal(size=(3, 400))
+    layouts = [(20, 1), (1, 20)]
+    for m, k, n, left, right in itertools.product((1, 3), (1, 4), (1, 5), layouts, layouts):
+        for rows in (0, 1, 3) if rows_in else (1,):
+            if rows or rows_in != "k" or (m, n) == (3, 5):  # a sum of nothing takes a kernel for each shape
+                check(backend, Product(m, k, n, rows_in, left, right, 9), operands, (1, rows))
+    for m, k, n in itertools.product((1, 3), repeat=3):
+        check(backend, Product(m, k, n, None, (k, 1), (1, k), n), operands, (0, 1))
+
+
+CODES = [Code(1), Code(1, zero_threshold=False), Code(2), Code(8), Code(32)]
+
+
+@pytest.mark.parametrize(("dtype", "code"), [*(("d", code) for code in CODES), ("f", Code(1)), ("f", Code(4))], ids=str)
+def test_quantizer(dtype, code, gpu, monkeypatch):
+    monkeypatch.setattr(cuda_quantizer, "MOST_WIRES", 2)
+    backends, random = (gpu(dtype), create_backend("reference", dtype)), RANDOM(code.bits)
+    for height in (1, 31, 64, 65, 1100):
+        values, residual = random.standard_t(3, (2, 4, height))
+        values[0] = residual[0] = 0
+        words, results = code.words(height, np.dtype(dtype)), []
+        for backend in backends:
+            quantizer, lost = backend.quantizer(code), on(backend, residual)
+            wires, total = [on(backend, np.full(4 * words, np.nan)) for _ in range(3)], on(backend, values)
+            for wire in wires:
+                quantizer.encoder(on(backend, values), lost, wire, height)()
+            quantizer.decoder(wires, total, height)()
+            results.append([backend.download(array) for array in (wires[0], lost, total)])
+        (wire, *found), (wanted_wire, *wanted) = results
+        np.testing.assert_allclose(np.add(*found), (3 * values + residual).ravel(), atol=1e-4)
+        if height > 1:  # a lone value is its column's mean, and what is lost of it is rounding
+            np.testing.assert_allclose(found, wanted, atol=1e-4 if dtype == "f" else 1e-8)
+            assert wire.reshape(4, -1)[:, 2:].tobytes() == wanted_wire.reshape(4, -1)[:, 2:].tobytes()

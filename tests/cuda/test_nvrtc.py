@@ -1,0 +1,74 @@
+"""The real NVRTC compiles what the backend generates. That needs CuPy, but no GPU."""
+
+import numpy as np
+import pytest
+
+from catalogue import CATALOGUE
+from dtrain.backends import create_backend
+from dtrain.backends.backend import Launch
+from dtrain.backends.cuda.commands import Function
+from dtrain.backends.cuda.linker import Linker, compile_module
+from dtrain.backends.cuda.source import literal, module_source, scalar_function
+from dtrain.backends.quantizer import Code
+from dtrain.errors import DtrainError
+from dtrain.program.kernels import Access, Fused, Store
+from dtrain.program.scalars import SCALARS
+from networks import Builder, train_once
+
+ARCHITECTURES = (80, 90)
+
+
+@pytest.fixture
+def nvrtc():
+    return pytest.importorskip("cupy.cuda").nvrtc
+
+
+@pytest.fixture
+def functions(machine, monkeypatch):
+    """Collects the functions that backends ask for, and runs none of them."""
+    found = {}
+
+    def load(linker, commands):
+        found.update({command.function: None for command in commands if hasattr(command, "function")})
+
+    monkeypatch.setattr(Linker, "load", load)
+    monkeypatch.setattr(Linker, "link", lambda linker, command: lambda: None)
+    return found
+
+
+def compile_all(nvrtc, functions, dtype, architecture):
+    named = {f"{function.name}_{number}": function for number, function in enumerate(functions)}
+    image = compile_module(nvrtc, module_source(named, np.dtype(dtype)), architecture)
+    assert named and image.startswith(b"\x7fELF")
+    assert all(name.encode() + b"\0" in image for name in named)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_kernels_of_all_networks(architecture, nvrtc, functions):
+    backend = create_backend("cuda", np.float32)
+    for build in CATALOGUE.values():
+        net = Builder()
+        train_once(net.network, *build(net), backend, dropout_rate=0.3)
+    compile_all(nvrtc, functions, np.float32, architecture)
+
+
+@pytest.mark.parametrize(("dtype", "architecture"), [(np.float32, 80), (np.float32, 90), (np.float64, 90)])
+def test_quantizer_long_sweeps_and_scalar_table(dtype, architecture, nvrtc, functions):
+    backend = create_backend("cuda", dtype)
+    array = backend.zeros(64)
+    for code in (Code(1), Code(1, zero_threshold=False), Code(2), Code(32)):
+        backend.quantizer(code).encoder(array, array, array, 64)
+        backend.quantizer(code).decoder([array, array], array, 64)
+    row, column = Access(0, 64, (1,)), Access(1, 0, (1,))
+    stores = Store(row, 0), Store(column, 0, "add"), Store(Access(1, 64, (1,), 0, 1), 0, "maximum")
+    backend.record([Launch(backend.bind(Fused((64,), (row,), (), stores), [array, array]), 0, 10_000)])
+    arities = {name: max(1, row.formula.__code__.co_argcount - 1) for name, row in SCALARS.items()}
+    lines = [f"*x = scalar_{name}({', '.join(['*x'] * arity)});" for name, arity in arities.items()]
+    lines += [f"*x += {literal(number)};" for number in (1e300, -1e-320, -np.inf, np.nan)]
+    table = Function("table", ("real* x",), "\n".join(lines), tuple(map(scalar_function, arities, arities.values())))
+    compile_all(nvrtc, [*functions, table], dtype, architecture)
+
+
+def test_a_gpu_that_nvrtc_does_not_know(nvrtc):
+    with pytest.raises(DtrainError, match=r"compute capability 3\.5"):
+        compile_module(nvrtc, "", 35)
