@@ -3,8 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Where PYTHONDONTWRITEBYTECODE is set, every rank would otherwise compile the sources anew.
 COMPILE := $(BIN)/python -m compileall -q dtrain readers launch
+GPU ?= 0
+# The tests compile kernels with NVRTC and check calls against CuPy. That needs no GPU, but the wheels are for Linux.
+DEV_EXTRAS := mpich,dev
+ifeq ($(shell uname -s),Linux)
+DEV_EXTRAS := $(DEV_EXTRAS),cuda13
+endif
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-gpu benchmark-gpu
 
 # Trains, tests and dumps a small network on 2 ranks.
 demo: $(VENV)/.demo
@@ -21,6 +27,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# These two install nothing and need no network: $(PYTHON) must have the packages that docs/gpu.md lists.
+test-gpu:
+	$(PYTHON) tools/from_checkout.py -m pytest tests/cuda tests/conformance --device $(GPU) -n 8 -q
+
+benchmark-gpu:
+	$(PYTHON) tools/from_checkout.py benchmarks/gpu/compare.py --device $(GPU)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -29,5 +42,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[mpich,dev]"
+	$(BIN)/pip install -q -e ".[$(DEV_EXTRAS)]"
 	touch $@
