@@ -1,0 +1,7 @@
+"""`python -m dtrain_launch` is the command `dtrain-launch`."""
+
+import sys
+
+from dtrain_launch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,73 @@
+"""The `dtrain-launch` command."""
+
+import argparse
+import logging
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from dtrain.errors import DtrainError
+from dtrain.files import read_text, replacing
+from dtrain_launch.job import DTRAIN, FAILED, Job, mpiexec
+from dtrain_launch.local import Supervisor
+from dtrain_launch.options import parse_options
+from dtrain_launch.schedulers import SCHEDULERS, Allocation
+from dtrain_launch.script import ScriptOptions, batch_script
+from dtrain_launch.sweep import Sweep
+
+log = logging.getLogger("dtrain_launch")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse_options(sys.argv[1:] if arguments is None else arguments)
+    logging.basicConfig(format="dtrain-launch: %(message)s", level=logging.INFO)
+    logging.getLogger("dtrain").setLevel(logging.ERROR)  # the job itself will give its warnings
+    try:
+        sweeps = [Sweep.parse(text) for text in options.sweep]
+        return (_run_locally if options.kind == "local" else _submit)(options, sweeps)
+    except DtrainError as error:
+        log.error("%s", error)
+        return FAILED
+
+
+def _run_locally(options: argparse.Namespace, sweeps: Sequence[Sweep]) -> int:
+    job = Job.plan(options.job, sweeps, {})
+    command = [*(options.launcher or [mpiexec()]), "-n", str(options.ranks)]
+    if options.hostfile:
+        read_text(Path(options.hostfile))  # mpiexec's complaint would look like a lost rank
+        command += ["-machinefile", options.hostfile]
+    command += DTRAIN
+    if options.dry_run:
+        for task in job.tasks:
+            print(shlex.join([*command, *job.arguments, *task]))
+        return 0
+    return Supervisor(command, options.max_restarts).run(job)
+
+
+def _submit(options: argparse.Namespace, sweeps: Sequence[Sweep]) -> int:
+    allocation = Allocation(
+        name=options.name,
+        nodes=options.nodes,
+        ranks_per_node=options.ranks_per_node or options.gpus_per_node or 1,
+        cpus_per_rank=options.cpus_per_rank,
+        gpus_per_node=options.gpus_per_node,
+        seconds=options.time,
+        queue=options.queue,
+        account=options.account,
+        megabytes_per_node=options.memory,
+    )
+    devices = {"deviceId": "auto", "requireGPU": "true"} if allocation.gpus_per_node else {"deviceId": "cpu"}
+    job = Job.plan(options.job, sweeps, devices | {"numCPUThreads": str(allocation.cpus_per_rank)})
+    scheduler = SCHEDULERS[options.kind]
+    extras = ScriptOptions(options.directive, options.setup, options.launcher, options.max_requeues)
+    script = batch_script(job, scheduler, allocation, extras)
+    if options.dry_run:
+        sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
+        return 0
+    path = Path(f"{allocation.name}-{time.strftime('%Y%m%d-%H%M%S')}.{options.kind}")
+    with replacing(path) as file:
+        file.write(script.encode(errors="surrogateescape"))
+    log.info("submitting %s", path)
+    return scheduler.submit(script)
