@@ -15,6 +15,7 @@ from dtrain.parallel import Communicator
 log = logging.getLogger(__name__)
 
 CPU = -1
+_NO_SUPPORT = "GPU support (CuPy and an NVIDIA driver) is not installed"
 _AUTOMATIC = re.compile(r"auto|all|\*\s*\d+", re.IGNORECASE)
 
 
@@ -40,18 +41,18 @@ class Devices:
         requests = _requests(block)
         device = requests[local_rank % len(requests)]
         if device == CPU or _is_reference(block):
+            return self._cpu(block, "deviceId asks for the CPU" if device == CPU else "backend=reference has no GPU")
+        if self.gpus is None:
+            self._cpu(block, _NO_SUPPORT)
+            if device is not None and not self._warned:
+                log.warning("%s. Using the CPU, not GPU %d.", _NO_SUPPORT, device)
+                self._warned = True
             return CPU
         if device is None:
             excluded = block.integers("excludedDevices", list[int]())
-            usable = [gpu for gpu in range(self.gpus or 0) if gpu not in excluded]
-            return usable[local_rank % len(usable)] if usable else CPU
-        if self.gpus is None:
-            if not self._warned:
-                log.warning(
-                    "GPU support (CuPy and an NVIDIA driver) is not installed. Using the CPU, not GPU %d.", device
-                )
-            self._warned = True
-            return CPU
+            if usable := [gpu for gpu in range(self.gpus) if gpu not in excluded]:
+                return usable[local_rank % len(usable)]
+            return self._cpu(block, "excludedDevices leaves no GPU" if self.gpus else "no GPU is visible")
         if device >= self.gpus:
             problem = f"there is no GPU {device} on {self._communicator.host}, where {self.gpus} can be seen"
             raise block.require("deviceId").error(problem)
@@ -82,6 +83,12 @@ class Devices:
             who = f"Ranks {', '.join(numbers)}" if len(numbers) > 1 else f"Rank {numbers[0]}"
             amount = f"{threads} thread{'s' * (threads > 1)}{' each' * (len(numbers) > 1)}"
             log.info("%s: host %s, %s, %s.", who, host, name, amount)
+
+    def _cpu(self, block: Block, reason: str) -> int:
+        """CPU, unless the job has forbidden that."""
+        if block.boolean("requireGPU", False):
+            raise block.require("requireGPU").error(f"{self._communicator.host} would compute on its CPU: {reason}")
+        return CPU
 
 
 def _is_reference(block: Block) -> bool:

@@ -51,7 +51,7 @@ def chosen(keys, gpus):
         ("deviceId=Auto; excludedDevices=0:2", 4, [1, 3, 1]),
         ("deviceId=*2", 4, [0, 1, 2]),
         ("deviceId=all", 0, [CPU] * 3),
-        ("deviceId=1", 2, [1, 1, 1]),
+        ("deviceId=1; requireGPU", 2, [1, 1, 1]),
         ("deviceId=3:cpu", 4, [3, CPU, 3]),
         ("deviceId=0", None, [CPU] * 3),
         ("deviceId=0; backend=reference", 1, [CPU] * 3),
@@ -61,9 +61,19 @@ def test_devices(keys, gpus, devices):
     assert chosen(keys, gpus) == devices
 
 
-def test_a_gpu_that_is_not_there_is_an_error():
-    with pytest.raises(DtrainError, match="there is no GPU 2"):
-        chosen("deviceId=0:2", 2)
+@pytest.mark.parametrize(
+    ("keys", "gpus", "reason"),
+    [
+        ("deviceId=0:2", 2, "there is no GPU 2"),
+        ("requireGPU; deviceId=0", None, "not installed"),
+        ("requireGPU", 0, "no GPU is visible"),
+        ("requireGPU; excludedDevices=0", 1, "excludedDevices leaves"),
+        ("requireGPU; deviceId=0:cpu", 1, "asks for the CPU"),
+    ],
+)
+def test_a_gpu_that_cannot_be_had_is_an_error(keys, gpus, reason):
+    with pytest.raises(DtrainError, match=reason):
+        chosen(keys, gpus)
 
 
 def test_the_map_and_the_results_are_logged_once(demo):
