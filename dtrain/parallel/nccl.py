@@ -14,7 +14,7 @@ from dtrain.backends.cuda.array import DeviceArray
 from dtrain.backends.cuda.backend import CudaBackend
 from dtrain.backends.cuda.device import Device, Event
 from dtrain.errors import DtrainError
-from dtrain.parallel.communicator import Communicator, Transfer
+from dtrain.parallel.communicator import Communicator, LostRank, Transfer
 
 log = logging.getLogger(__name__)
 
@@ -113,9 +113,9 @@ def _check_progress(nccl: Any, group: Any, communicator: Communicator, waited: f
     try:
         group.check_async_error()
     except nccl.NcclError as error:
-        raise DtrainError(f"the exchange through NCCL failed: {error}. NCCL_DEBUG=WARN shows why.") from error
+        raise LostRank(f"the exchange through NCCL failed: {error}. NCCL_DEBUG=WARN shows why.") from error
     if waited > communicator.stall_timeout:
-        raise DtrainError(
+        raise LostRank(
             f"the GPU has not finished its work and its exchange through NCCL in {communicator.stall_timeout:g} "
             "seconds (stallTimeout)"
         )

@@ -8,8 +8,8 @@ import pytest
 
 from dtrain.backends import create_backend
 from dtrain.backends.cuda import libraries
-from dtrain.errors import DtrainError
 from dtrain.parallel import SingleCommunicator
+from dtrain.parallel.communicator import LostRank
 from dtrain.parallel.nccl import open_nccl
 
 
@@ -43,7 +43,7 @@ def test_an_exchange_that_never_ends_does_not_hang(reported, machine, monkeypatc
     transport, array = open_nccl(communicator, backend), backend.zeros(4)
     transport.start_sum(array).wait()
     monkeypatch.setattr(machine.runtime, "eventQuery", lambda event: 600)
-    with pytest.raises(DtrainError, match="remote process exited" if reported else "stallTimeout"):
+    with pytest.raises(LostRank, match="remote process exited" if reported else "stallTimeout"):
         backend.download(array)
 
     del transport
