@@ -106,7 +106,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    arrays, document = read_tensors(path)
+    arrays, document = read_tensors(path, mapped=True)
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise DtrainError("this is not a checkpoint", Location(str(path)))
     if document["version"] > _VERSION:
