@@ -1,5 +1,6 @@
 """The `dtrain` command: arguments in, exit status out. The one place that turns an error into a message."""
 
+import importlib
 import logging
 import signal
 import sys
@@ -7,7 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
-from dtrain.config import load_arguments
+from dtrain.commands.arguments import load_job
 from dtrain.errors import DtrainError, suggestion
 from dtrain.job import JobLog, run_job
 from dtrain.parallel import Communicator, LostRank, PeerFailure, SingleCommunicator, connect
@@ -15,8 +16,15 @@ from dtrain.training.stopping import Stopped
 
 log = logging.getLogger(__name__)
 
-USAGE = """\
+# Each is the module of that name in dtrain/commands/, imported when it is used, with its arguments and its purpose.
+_SUBCOMMANDS = {
+    "config": ("configFile=FILE ...", "print the merged job, with where each value came from"),
+}
+_SUBCOMMAND_LINES = "\n".join(f"  {f'{name} {usage}':<29} {text}" for name, (usage, text) in _SUBCOMMANDS.items())
+
+USAGE = f"""\
 usage: [mpiexec -n RANKS] dtrain configFile=FILE[+FILE...] [KEY=VALUE ...]
+       dtrain SUBCOMMAND ...
 
 Runs the commands of a CNTK job file. Later arguments override earlier ones.
 
@@ -30,6 +38,10 @@ Runs the commands of a CNTK job file. Later arguments override earlier ones.
   traceLevel=1                  also log the merged job, the network and progress
   -h, --help                    show this text
   --version                     show the version
+
+Subcommands:
+
+{_SUBCOMMAND_LINES}
 
 Exit status: 0 finished, 1 failed, 69 lost a rank, 75 stopped early (run the same command to go on)."""
 _OPTIONS = ("-h", "--help", "--version")
@@ -75,17 +87,22 @@ def _subcommand(arguments: Sequence[str]) -> Subcommand:
     """What the arguments ask for. Any that name no subcommand describe a job."""
     if "-h" in arguments or "--help" in arguments:
         return _help
-    subcommands: dict[str, Subcommand] = {"--version": _version}
-    return subcommands.get(arguments[0], _run)
+    if arguments[0] in _SUBCOMMANDS:
+        return _run_subcommand
+    return _version if arguments[0] == "--version" else _run
+
+
+def _run_subcommand(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
+    importlib.import_module(f"dtrain.commands.{arguments[0]}").run(arguments[1:], communicator, job_log)
 
 
 def _run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
     first = arguments[0]
     if first.startswith("-"):
         raise DtrainError(f"there is no option '{first}'.{suggestion(first, _OPTIONS)} See 'dtrain --help'.")
-    if not any("=" in argument for argument in arguments) or ("=" not in first and first.endswith(".cntk")):
-        raise DtrainError(f"a job file is given as configFile=FILE, as in 'dtrain configFile={first}'")
-    run_job(load_arguments(arguments), communicator, job_log)
+    if first.isalpha() and (hint := suggestion(first, _SUBCOMMANDS)):
+        raise DtrainError(f"there is no subcommand '{first}'.{hint} See 'dtrain --help'.")
+    run_job(load_job(arguments, "dtrain"), communicator, job_log)
 
 
 def _help(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
