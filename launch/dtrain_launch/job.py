@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # dtrain's exit statuses.
 FAILED = 1
+LOST_RANK = 69
 STOPPED = 75
 
 DTRAIN = (sys.executable, "-m", "dtrain")

@@ -4,9 +4,8 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from textwrap import indent
 
-from dtrain_launch.job import DTRAIN, FAILED, STOPPED, UNBOUND, Job
+from dtrain_launch.job import DTRAIN, FAILED, LOST_RANK, STOPPED, UNBOUND, Job
 from dtrain_launch.schedulers import Allocation, Scheduler
 
 _TEMPLATE = """\
@@ -44,8 +43,8 @@ done
 status=0
 wait "$ranks" || status=$?
 
-# Finished, failed, or ended by something other than a stop that was asked for.
-if ((status == 0 || status == {failed})) || [[ $status != {stopped} && -z $signal ]]; then
+# The job goes on if it has stopped ({stopped}), has lost a rank ({lost_rank}), or was killed after a warning.
+if ((status == 0 || status == {failed})) || [[ $status != {stopped} && $status != {lost_rank} && -z $signal ]]; then
     rm -f "$counter"
     exit "$status"
 fi
@@ -74,20 +73,21 @@ def batch_script(job: Job, scheduler: Scheduler, allocation: Allocation, options
     # The job's own arguments come later, so that a maxWallTime among them wins.
     time_left = f'"maxWallTime=$((SECONDS < {allocation.seconds} ? {allocation.seconds} - SECONDS : 1))"'
     is_array = len(job.tasks) > 1
-    cases = (f"{number}) arguments+=({_words(task)}) ;;" for number, task in enumerate(job.tasks))
+    cases = (f"{number}) arguments+=(\n{_lines(task)}\n) ;;" for number, task in enumerate(job.tasks))
     return _TEMPLATE.format(
         directives="\n".join(f"{scheduler.prefix} {directive}" for directive in directives if directive),
         folder=_quoted(os.getcwd()),
         setup="\n".join([*(f"export {name}={value}" for name, value in UNBOUND.items()), *options.setup, ""]),
         job_id=scheduler.job_id,
         task_number=scheduler.task_number if is_array else 0,
-        arguments=indent("\n".join([time_left, *map(_quoted, job.arguments)]), "    "),
+        arguments=f"    {time_left}\n{_lines(job.arguments)}",
         tasks="\n".join(["case $task in", *cases, "esac", ""]) if any(job.tasks) else "",
         on_restart=_words(job.on_restart),
         most_starts=options.max_requeues + 1,
         launch=_words([*(options.launcher or scheduler.launcher(allocation)), *DTRAIN]),
         requeue=scheduler.requeue,
         failed=FAILED,
+        lost_rank=LOST_RANK,
         stopped=STOPPED,
     )
 
@@ -95,6 +95,10 @@ def batch_script(job: Job, scheduler: Scheduler, allocation: Allocation, options
 def _quoted(word: str) -> str:
     """On one line, so that no part of it can be taken for a directive."""
     return shlex.quote(word).replace("\n", "'$'\\n''")
+
+
+def _lines(words: Sequence[str]) -> str:
+    return "\n".join(f"    {_quoted(word)}" for word in words)
 
 
 def _words(words: Sequence[str]) -> str:

@@ -2,9 +2,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from catalogue import CATALOGUE, FRAMES, lstm_layer
-from networks import Builder, minibatch_for, ragged
 
+from catalogue import CATALOGUE, FRAMES, lstm_layer
 from dtrain.backends import create_backend
 from dtrain.data import narrow
 from dtrain.engine import Engine, Routine
@@ -12,6 +11,7 @@ from dtrain.errors import DtrainError
 from dtrain.program import primitives as p
 from dtrain.program.layout import Layout
 from dtrain.program.minibatch import Categories, Minibatch
+from networks import Builder, minibatch_for, ragged
 
 BACKENDS = ["reference", "cpu"]
 

@@ -31,6 +31,7 @@ StateSaveLocation=$state
 SlurmdSpoolDir=$state/spool
 SlurmctldPidFile=$state/controller.pid
 SlurmdPidFile=$state/node.pid
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none

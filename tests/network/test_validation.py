@@ -1,7 +1,7 @@
 import pytest
-from networks import Builder
 
 from dtrain.errors import DtrainError
+from networks import Builder
 
 
 def test_dimensions_are_inferred_inside_a_loop_despite_a_wrong_hint():

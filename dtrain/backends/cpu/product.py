@@ -166,9 +166,9 @@ class _Generator:
     def _pack_right(self, source: Symbol, width: Symbol, depth: Symbol, panel: Symbol, vectors: int) -> None:
         f, step = self._function, vectors * self._function.lanes
         along_columns = self._right_down.equals(1)
-        with f.when(along_columns), f.loop(0, step, f.lanes) as column:
-            lines = self._at(source, column * self._right_across), self._right_across, width - column
-            self._interleave(*lines, f.lanes, depth, self._at(panel, column), step)
+        with f.when(along_columns), f.loop(0, step, f.lanes) as place:
+            lines = self._at(source, place * self._right_across), self._right_across, width - place
+            self._interleave(*lines, f.lanes, depth, self._at(panel, place), step)
         with f.when(along_columns ^ 1), f.loop(0, depth) as k:
             for column in range(0, step, f.lanes):
                 mask = f.first_lanes(width - column, f.lanes) if column + f.lanes == step else None

@@ -1,0 +1,56 @@
+"""Jobs that go on in the background while a test does something to them."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+DEMO = Path(__file__).parent.parent / "configs" / "demo"
+
+
+def long_demo(folder, output, *overrides):
+    """The arguments of a training that lasts a few seconds, and starts afresh unless told otherwise."""
+    shutil.copytree(DEMO, folder, dirs_exist_ok=True)
+    training = [
+        "train=[makeMode=false; SGD=[maxEpochs=4; epochSize=20000; minibatchSize=500; learningRatesPerMB=0.1]]",
+        "SimpleNetworkBuilder=[layerSizes=2:500*3:3; trainingCriterion=SquareError; evalCriterion=ErrorPrediction]",
+    ]
+    return ["configFile=demo.cntk", "ConfigDir=.", f"OutputDir={output}", "command=train", *training, *overrides]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
+    return result
+
+
+@contextmanager
+def in_background(command, folder):
+    """The process, whose output goes to `console.txt`. Nothing that it started outlives the block."""
+    with (folder / "console.txt").open("w") as console:
+        process = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=console, stderr=console, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        for pid in descendants(process.pid) if process.poll() is None else ():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+
+
+def descendants(pid):
+    """The processes that this one has started, each before its own."""
+    with suppress(OSError):
+        children = [
+            int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
+        ]
+        return [found for child in children for found in (child, *descendants(child))]
+    return []
