@@ -4,8 +4,13 @@ BIN := $(VENV)/bin
 # Where PYTHONDONTWRITEBYTECODE is set, every rank would otherwise compile the sources anew.
 COMPILE := $(BIN)/python -m compileall -q dtrain readers launch
 GPU ?= 0
+# `make test MPI=system VENV=.venv-system` tests with the machine's own MPI.
+MPI ?= mpich
 # The tests compile kernels with NVRTC and check calls against CuPy. That needs no GPU, but the wheels are for Linux.
-DEV_EXTRAS := mpich,dev
+DEV_EXTRAS := dev
+ifeq ($(MPI),mpich)
+DEV_EXTRAS := $(DEV_EXTRAS),mpich
+endif
 ifeq ($(shell uname -s),Linux)
 DEV_EXTRAS := $(DEV_EXTRAS),cuda13
 endif

@@ -1,5 +1,6 @@
 """Options and fixtures for all tests."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,14 @@ pytest.register_assert_rewrite("jobs")
 from jobs import run_dtrain  # noqa: E402
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+
+# Open MPI 4 and 5 refuse to run as root, or more ranks than cores.
+os.environ.update(
+    OMPI_ALLOW_RUN_AS_ROOT="1",
+    OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    OMPI_MCA_rmaps_base_oversubscribe="1",
+    PRTE_MCA_rmaps_default_mapping_policy=":oversubscribe",
+)
 
 
 def pytest_addoption(parser):

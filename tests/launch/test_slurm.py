@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import run_command
+from jobs import mpiexec, run_command
 from running import long_demo
 
 pytestmark = pytest.mark.skipif(
@@ -26,7 +26,9 @@ scontrol show job 1
 
 def test_a_signalled_job_is_requeued_and_ends_in_the_unbroken_model(tmp_path, dtrain):
     dtrain(*long_demo(tmp_path, "whole"), ranks=2).succeeded()
-    options = ["slurm", "--ranks-per-node=2", "--time=20", "--", *long_demo(tmp_path, "broken")]
+    # Debian's Open MPI and Slurm share no process manager, so there mpiexec starts the ranks within the allocation.
+    launcher = [] if Path(mpiexec()).parent == Path(sys.executable).parent else ["--launcher=mpiexec -n 2"]
+    options = ["slurm", "--ranks-per-node=2", "--time=20", *launcher, "--", *long_demo(tmp_path, "broken")]
     session = SESSION.format(submit=shlex.join([sys.executable, "-m", "dtrain_launch", *options]))
     state = run_command([Path(__file__).with_name("slurm.sh"), "bash", "-c", session], tmp_path, timeout=240).output
     log = (tmp_path / "dtrain-1.log").read_text()
