@@ -91,6 +91,11 @@ class Placement:
             case Primitive.PRODUCT | Primitive.OUTER:
                 for place in range(2):
                     self._operand(value, place, lambda view: view.matrix_strides() is not None)
+            case Primitive.MAP if value.axis is not None:
+                # One copy of a transposed constant lets every row run on SIMD vectors.
+                for place, source in enumerate(value.inputs):
+                    if source.axis is None and source.primitive is Primitive.TRANSPOSE:
+                        self._operand(value, place, lambda view: view.is_dense)
             case Primitive.GATHER:
                 self._operand(value, 0, lambda view: view.is_contiguous or view.shape == value.shape)
             case primitive if primitive in WHOLE_KERNELS:

@@ -12,6 +12,8 @@ from dtrain.compiler.order import step_order
 from dtrain.program import primitives as p
 from dtrain.program.value import Dimensions, Primitive, Value
 
+_DEEPEST_GENERATED = 4
+
 
 def cancel_transposes(roots: Iterable[Value]) -> None:
     """Change the graph in place. Every value keeps its meaning."""
@@ -28,9 +30,19 @@ def _with_rank(shape: Dimensions, rank: int) -> Dimensions:
     return (1,) * (rank - len(shape)) + shape
 
 
+def _is_generated(x: Value, depth: int) -> bool:
+    """Whether this is computed from no image, as a dropout mask is, and so as well in one order as in another."""
+    if x.primitive is not Primitive.MAP or not depth:
+        return False
+    return all(source.axis is None or source.size < x.size or _is_generated(source, depth - 1) for source in x.inputs)
+
+
 def _turned_back(x: Value, order: Dimensions) -> Value:
     if not x.shape:
         return x
+    if x.axis is not None and _is_generated(x, _DEEPEST_GENERATED):
+        inputs = [_turned_back(source, order) for source in x.inputs]
+        return Value(Primitive.MAP, inputs, _shape_before(x.shape, order), x.axis, x.detail)
     return p.transpose(p.reshape(x, _with_rank(x.shape, len(order))), tuple(np.argsort(order).tolist())).plain
 
 

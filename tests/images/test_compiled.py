@@ -15,11 +15,11 @@ def test_layers_keep_their_channels_last():
     net = Builder()
     x = net.Plus(convolved(net, net.input(8, 8, 1), 3, 4), net.parameter(1, 1, 4))
     x = net.MaxPooling(net.ReLU(x), kernel=[2, 2], stride=[2, 2])
-    x = net.ReLU(net.Plus(normalized(net, convolved(net, x, 3, 4), spatial=True), x))
+    x = net.ReLU(net.Plus(normalized(net, convolved(net, net.Dropout(x), 3, 4), spatial=True), x))
     x = net.RowStack(x, convolved(net, x, 1, 3), axis=3)
     criterion = net.score(net.AveragePooling(x, kernel=[4, 4], stride=[1, 1]))
     trained = [node for node in net.network if node.attributes.get("multiplier")]
-    plan = Plan(Request((), (), criterion, dict.fromkeys(trained), training=True), {}, optimize=True)
+    plan = Plan(Request((), (), criterion, dict.fromkeys(trained), training=True, dropout_rate=0.5), {}, optimize=True)
     kernels = [call.kernel for call in plan.program.calls if call.axis is not None]
     loads = [load for kernel in kernels if isinstance(kernel, Fused) and kernel.shape for load in kernel.loads]
     assert {load.strides[-1] for load in loads} <= {0, 1}
