@@ -1,1 +1,36 @@
 """Distributed data-parallel training of CNTK jobs."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+# Each name's module is imported when the name is first used, so that the command starts without them.
+if TYPE_CHECKING:
+    from dtrain.api.evaluator import Evaluator
+    from dtrain.api.job import EpochFigures, Result, run
+    from dtrain.api.network import Network, load
+    from dtrain.api.node import Node
+    from dtrain.errors import DtrainError
+    from dtrain.training.stopping import Stopped
+else:
+    _MODULES = {
+        "DtrainError": "errors",
+        "EpochFigures": "api.job",
+        "Evaluator": "api.evaluator",
+        "Network": "api.network",
+        "Node": "api.node",
+        "Result": "api.job",
+        "Stopped": "training.stopping",
+        "load": "api.network",
+        "run": "api.job",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'dtrain' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"dtrain.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = ["DtrainError", "EpochFigures", "Evaluator", "Network", "Node", "Result", "Stopped", "load", "run"]

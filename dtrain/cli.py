@@ -1,17 +1,15 @@
-"""The `dtrain` command: arguments in, exit status out. The one place that turns an error into a message."""
+"""The `dtrain` command: arguments in, exit status out."""
 
 import importlib
 import logging
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Sequence
-from typing import TypedDict
 
 from dtrain.commands.arguments import load_job
 from dtrain.errors import DtrainError, suggestion
-from dtrain.job import JobLog, run_job
-from dtrain.parallel import Communicator, LostRank, PeerFailure, SingleCommunicator, connect
+from dtrain.job import JobLog, end_all_ranks, run_job
+from dtrain.parallel import Communicator, SingleCommunicator, connect
 from dtrain.training.stopping import Stopped
 
 log = logging.getLogger(__name__)
@@ -19,6 +17,8 @@ log = logging.getLogger(__name__)
 # Each is the module of that name in dtrain/commands/, imported when it is used, with its arguments and its purpose.
 _SUBCOMMANDS = {
     "config": ("configFile=FILE ...", "print the merged job, with where each value came from"),
+    "export": ("MODEL OUT [NODE ...]", "write a model as OUT.onnx, OUT.npz or OUT.safetensors"),
+    "info": ("MODEL", "list a model's nodes, shapes and parameter counts"),
 }
 _SUBCOMMAND_LINES = "\n".join(f"  {f'{name} {usage}':<29} {text}" for name, (usage, text) in _SUBCOMMANDS.items())
 
@@ -49,13 +49,6 @@ _OPTIONS = ("-h", "--help", "--version")
 Subcommand = Callable[[Sequence[str], Communicator, JobLog], None]
 
 
-class Failure(TypedDict):
-    """An error as it travels to the rank that shows it."""
-
-    message: str
-    stack: str
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Gives 0 or 75. After an error it ends all ranks with status 1 or 69, and does not return."""
     owns_process = arguments is None
@@ -77,9 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             log.info("%s", stop)
             return stop.status
         except (Exception, KeyboardInterrupt) as error:
-            failure = _describe(error, communicator, job_log.trace_level)
-            status = error.status if isinstance(error, LostRank) else 1
-            communicator.abort(failure, lambda first: _show(first, job_log), status)
+            end_all_ranks(error, communicator, job_log)
     return 0
 
 
@@ -115,28 +106,3 @@ def _version(arguments: Sequence[str], communicator: Communicator, job_log: JobL
 
     if communicator.rank == 0:
         print(f"dtrain {version('dtrain')}")
-
-
-def _describe(error: BaseException, communicator: Communicator, trace_level: int) -> Failure | None:
-    """A user's mistake gets its call stack only on request; a fault of dtrain or of a plugin always does."""
-    place = f"rank {communicator.rank} on {communicator.host}"
-    match error:
-        case PeerFailure():
-            return None
-        case DtrainError():
-            message = str(error) if communicator.rank == 0 else f"{error} ({place})"
-        case KeyboardInterrupt():
-            message = "the job was interrupted"
-        case MemoryError():
-            message = f"{place} ran out of memory. {error}\nLower minibatchSize, or set maxSamplesInRAM."
-        case BrokenPipeError():
-            message = "the program that was reading the output has ended"
-        case _:
-            stack = f"Unexpected error in {place}:\n{''.join(traceback.format_exception(error))}"
-            return Failure(message=f"{type(error).__name__}: {error}", stack=stack)
-    stack = f"Call stack of {place}:\n{''.join(traceback.format_tb(error.__traceback__))}"
-    return Failure(message=message, stack=stack if trace_level >= 2 else "")
-
-
-def _show(failure: Failure, job_log: JobLog) -> None:
-    job_log.show_failure(f"{failure['stack']}EXCEPTION occurred: {failure['message']}")

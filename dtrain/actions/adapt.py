@@ -11,9 +11,10 @@ from dtrain.training.adaptation import Adaptation
 
 
 def run(block: Block, context: Context) -> None:
-    original = block.require("origModelFileName")
-
     def load_original() -> Network:
+        if context.supplied.network:
+            return context.supplied.network(context.dtype)
+        original = block.require("origModelFileName")
         return load_model(original.path(), original.location)
 
     def make_adaptation(weight: float, backend: Backend) -> Adaptation:

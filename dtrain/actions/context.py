@@ -11,8 +11,30 @@ import numpy as np
 if TYPE_CHECKING:
     from dtrain.backends import Backend
     from dtrain.config import Block
-    from dtrain.data import IDataReader, Purpose
+    from dtrain.data import IDataReader, Purpose, ReaderContext
+    from dtrain.network import Network
     from dtrain.parallel import Communicator
+
+    OpenReader = Callable[[Block, ReaderContext], IDataReader]
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """What a Python program gives a job in place of its builder or model, and of its readers.
+
+    `network(dtype)` makes a copy that the action may change.
+    """
+
+    network: Callable[[np.dtype[Any]], Network] | None = None
+    training: OpenReader | None = None
+    validation: OpenReader | None = None
+    test: OpenReader | None = None
+
+    def reader(self, key: str, trains: bool) -> OpenReader | None:
+        """What stands in for the block `reader` or `cvReader` of a command."""
+        if key.lower() == "cvreader":
+            return self.validation
+        return self.training if trains else self.test
 
 
 @dataclass(frozen=True)
@@ -29,10 +51,12 @@ class Context:
     backend: Callable[[Block], Backend]
     progress: Callable[[float, float], None]
     started: float
+    supplied: Supplied = field(default_factory=Supplied)
     results: list[Any] = field(default_factory=list)
 
     def reader(self, block: Block, purpose: Purpose) -> IDataReader:
         """Opens the reader that `block`, a `reader` or `cvReader` block, describes."""
-        from dtrain.data import ReaderContext, open_reader
+        from dtrain.data import Purpose, ReaderContext, open_reader
 
-        return open_reader(block, ReaderContext(purpose, self.dtype, self.communicator.memory))
+        opener = self.supplied.reader(block.name, purpose is Purpose.TRAIN) or open_reader
+        return opener(block, ReaderContext(purpose, self.dtype, self.communicator.memory))

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 def saved_network(block: Block, context: Context) -> Network:
     """The model at `modelPath`, in the job's precision."""
+    if context.supplied.network:
+        return context.supplied.network(context.dtype)
     setting = block.require("modelPath")
     return load_model(setting.path(), setting.location, dtype=context.dtype)
 
@@ -23,7 +25,7 @@ def saved_network(block: Block, context: Context) -> Network:
 def saved_or_built_network(block: Block, context: Context) -> Network:
     """BrainScript in scope always makes the network, since it can load a model. Other builders only stand in."""
     builder, path = find_builder(block), block.path("modelPath", None)
-    if builder is None:
+    if builder is None or context.supplied.network:
         return saved_network(block, context)
     if builder.is_brainscript:
         from dtrain.builders import brainscript

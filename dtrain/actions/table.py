@@ -45,6 +45,7 @@ ACTIONS: Mapping[str, Action] = {
     "SVD": Action("svd", reads=("modelPath",), writes=("outputModelPath",)),
     "convertdbn": Action("convertdbn", reads=("dbnModelPath",), writes=("modelPath",)),
     "exportdbn": Action("exportdbn", reads=("modelPath",), writes=("dbnModelPath",)),
+    "export": Action("export", reads=("modelPath",), writes=("outputFile",)),
     "pbn": _STATISTICS,
     "bnstat": _STATISTICS,
     "createLabelMap": Action("create_label_map"),

@@ -22,7 +22,7 @@ from dtrain.training.trainer import Training, train
 
 
 def run(block: Block, context: Context) -> None:
-    run_training(block, context, lambda: _build(block))
+    run_training(block, context, lambda: _build(block, context))
 
 
 def run_training(
@@ -93,7 +93,9 @@ def _sgd_block(block: Block) -> Block:
     return optimizer.block() if optimizer and optimizer.is_block else block.block("SGD")
 
 
-def _build(block: Block) -> Network:
+def _build(block: Block, context: Context) -> Network:
+    if context.supplied.network:
+        return context.supplied.network(context.dtype)
     builder = find_builder(block)
     if builder is None:
         raise block.error("there is no SimpleNetworkBuilder, NDLNetworkBuilder or BrainScriptNetworkBuilder")

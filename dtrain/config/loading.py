@@ -18,12 +18,22 @@ _SPECIAL_ARGUMENT = re.compile(r"\s*(configFile|currentDirectory)\s*=(.*)", re.I
 _INCLUDE = re.compile(r"\s*include\s*=(.*)")
 
 
-def load_arguments(arguments: Sequence[str]) -> Block:
-    """The top level of the job that a command line describes. `currentDirectory=` changes the working directory."""
+def load_arguments(arguments: Sequence[str | Path | Source]) -> Block:
+    """The top level of the job that a command line describes. `currentDirectory=` changes the working directory.
+
+    A program may also give a config file as its path, and text with its lines.
+    """
     sources: list[Source] = []
     files: dict[str, Path] = {}
     for number, argument in enumerate(arguments, 1):
         location = Location(f"argument {number}")
+        if isinstance(argument, Source):
+            sources.append(argument)
+            continue
+        if isinstance(argument, Path):
+            sources.append(Source.read(argument, location))
+            files[str(argument)] = argument.resolve()
+            continue
         special = _SPECIAL_ARGUMENT.fullmatch(argument)
         if special is None:
             sources.append(Source.from_text(argument, location))

@@ -43,6 +43,10 @@ class Stream:
     lengths: Integers | None = None
     note: str = ""
 
+    def fits(self, size: int) -> bool:
+        """Whether it can feed an input with so many elements a sample."""
+        return size == self.dimension
+
 
 @dataclass(frozen=True)
 class Epoch:

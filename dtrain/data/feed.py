@@ -39,7 +39,7 @@ def bind_inputs(reader: IDataReader, inputs: Sequence[Node]) -> Feed:
     streams = {node: _find_stream(reader, node) for node in inputs}
     first_on_axis: dict[str | None, Node] = {}
     for node, stream in streams.items():
-        if stream.dimension != node.size:
+        if not stream.fits(node.size):
             raise node.error(
                 f"it has {node.size} elements a sample, but the reader's stream '{stream.name}' has "
                 f"{stream.dimension}" + (stream.note and f" ({stream.note})")

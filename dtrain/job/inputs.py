@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dtrain.actions.context import Supplied
 from dtrain.builders import find_builder
 from dtrain.config import Block, Setting
 from dtrain.errors import DtrainError
@@ -36,12 +37,13 @@ class Written:
         return self.any_model or any(stem.startswith(os.path.realpath(model)) for stem in self._stems)
 
 
-def check_inputs(tasks: Sequence[Task]) -> None:
+def check_inputs(tasks: Sequence[Task], supplied: Supplied) -> None:
     """Raises one error that names every missing file."""
     written = Written()
+    written.any_model = supplied.network is not None
     problems: dict[Path, str] = {}
     for task in tasks:
-        for setting in _needed(task, written):
+        for setting in _needed(task, written, supplied):
             path = setting.path()
             if not os.path.exists(path) and not written.includes(path):
                 problem = (
@@ -55,7 +57,7 @@ def check_inputs(tasks: Sequence[Task]) -> None:
         raise DtrainError("\n".join(problems.values()))
 
 
-def _needed(task: Task, written: Written) -> Iterator[Setting]:
+def _needed(task: Task, written: Written, supplied: Supplied) -> Iterator[Setting]:
     block, training = task.block, task.training
     keys = list(task.action.reads)
     builder = find_builder(block) if task.action.module in ("train", "test", "write", "edit") else None
@@ -70,7 +72,7 @@ def _needed(task: Task, written: Written) -> Iterator[Setting]:
     yield from _present(block, [key for key in keys if not (written.any_model and key in _MODEL_KEYS)])
     if task.action.computes:
         for key in ("reader", "cvReader") if training else ("reader",):
-            if reader := block.optional_block(key):
+            if not supplied.reader(key, training is not None) and (reader := block.optional_block(key)):
                 yield from _reader_files(reader, with_labels=task.action.module != "write")
 
 

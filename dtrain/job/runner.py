@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dtrain.actions.context import Context
+from dtrain.actions.context import Context, Supplied
 from dtrain.config import Block, format_config
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
@@ -38,12 +38,12 @@ class Outcome:
     results: list[Any]
 
 
-def run_job(top: Block, communicator: Communicator, job_log: JobLog) -> list[Outcome]:
+def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: Supplied | None = None) -> list[Outcome]:
     """Runs the commands on all ranks, which call this together with a log that they have entered.
 
     An error is raised on the rank that meets it, and the caller must then end the others with `communicator.abort`.
     """
-    started = time.time()
+    started, supplied = time.time(), supplied or Supplied()
     job_log.rank = communicator.rank
     _check_same_job(top, communicator)
     commands = command_names(top)
@@ -53,7 +53,7 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog) -> list[Out
     if job_log.trace_level >= 1:
         log.info("The job, merged and with its variables replaced:\n\n%s\n", format_config(top))
 
-    dtype = _precision(top)
+    dtype = read_precision(top)
     done_file = top.output_path("doneFile", None)
     communicator.stall_timeout = _stall_timeout(top, communicator.stall_timeout)
     threads = choose_threads(top, communicator)
@@ -62,11 +62,11 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog) -> list[Out
     for task in tasks:
         if task.action.computes:
             devices.choose(task.block)  # for its complaints, which should not come hours into the job
-    communicator.on_first_rank(lambda: check_inputs(tasks))
+    communicator.on_first_rank(lambda: check_inputs(tasks, supplied))
     tracing = ProgressTracing(tasks, enabled=top.boolean("progressTracing", False) and communicator.rank == 0)
     tracing.announce()
 
-    context = Context(communicator, dtype, devices.backend, tracing.update, started)
+    context = Context(communicator, dtype, devices.backend, tracing.update, started, supplied)
     outcomes = []
     with threadpool_limits(threads):
         for task in tasks:
@@ -74,6 +74,8 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog) -> list[Out
                 devices.show_map(task.block)
             with tracing.running(task):
                 outcomes.append(_run_task(task, context, job_log.trace_level))
+            if task.training:  # later commands read the trained model
+                context = replace(context, supplied=replace(supplied, network=None))
     if done_file:
         communicator.on_first_rank(lambda: _write_done_file(done_file, communicator.host))
     log.info("__COMPLETED__" if job_log.timestamping else "COMPLETED.")
@@ -124,7 +126,7 @@ def _is_parallel(top: Block, communicator: Communicator) -> bool:
     return False
 
 
-def _precision(top: Block) -> np.dtype[Any]:
+def read_precision(top: Block) -> np.dtype[Any]:
     if old_name := top.find("type"):
         raise old_name.error("at the top level this key is now called 'precision'")
     return top.choice("precision", _PRECISIONS, _PRECISIONS["float"])

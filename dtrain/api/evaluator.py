@@ -1,0 +1,119 @@
+"""A trained network, compiled for an application that calls it over and over."""
+
+from collections.abc import Mapping
+from contextlib import chdir
+from pathlib import Path
+from time import time
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from dtrain.actions.context import Context, Supplied
+from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.api.computation import DEFAULT_MINIBATCH_SIZE, Computation, Names, find_nodes, has_sequences
+from dtrain.api.network import Network, load
+from dtrain.api.settings import Settings, is_path, load_settings
+from dtrain.api.streams import Data
+from dtrain.compiler.lower import computed_for
+from dtrain.engine import Engine
+from dtrain.errors import DtrainError
+from dtrain.job.devices import Devices
+from dtrain.job.runner import read_precision
+from dtrain.job.threads import choose_threads
+from dtrain.network import Group, Node
+from dtrain.network.nodes.leaves import INPUTS
+from dtrain.parallel import SingleCommunicator
+
+# Limiting the threads of BLAS takes longer than a call with a few samples, in which it would start none.
+_FEW_ELEMENTS = 1 << 14
+
+
+class Evaluator:
+    """Computes nodes in inference mode. It needs no MPI, and one thread at a time may use it.
+
+    `model` is a model file, a Network (which is copied), or config text or a dict that has a `modelPath` or a network
+    builder. Further `settings` are as for `run`. `outputs` takes the place of the network's output nodes.
+    """
+
+    def __init__(self, model: Network | Settings, *settings: Settings, outputs: Names | None = None) -> None:
+        if not isinstance(model, Network | Mapping) and is_path(model):
+            model = load(model)
+        supplied = Supplied(model._copy if isinstance(model, Network) else None)
+        with chdir(Path.cwd()):
+            top = load_settings(settings if isinstance(model, Network) else [model, *settings])
+            if "numCPUThreads" not in top:
+                top = top.overridden(numCPUThreads=1)
+            alone, dtype = SingleCommunicator(), read_precision(top)
+            self._threads = choose_threads(top, alone)
+            backend = Devices(alone, dtype, self._threads).backend
+            network = saved_or_built_network(top, Context(alone, dtype, backend, lambda *_: None, time(), supplied))
+        sizes = top.counts("minibatchSize", [DEFAULT_MINIBATCH_SIZE])
+        if not sizes or sizes[0] < 1:
+            raise top.require("minibatchSize").error("this must be 1 or more")
+        listed = named_nodes(top, "outputNodeNames", network, strict=True)
+        self._outputs = find_nodes(network, outputs or ()) or listed or network.groups[Group.OUTPUT]
+        self._engine, self._piece = Engine(network, backend(top)), sizes[0]
+        self._libraries = ThreadpoolController()
+        self._computations: dict[tuple[object, bool], Computation] = {}
+        # The computation that holds the state of the sequence under way, and that sequence's steps so far.
+        self._holder: Computation | None = None
+        self._steps = 0
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """The elements per sample of each input that the outputs need."""
+        return {node.name: node.size for node in computed_for(self._outputs) if node.operation in INPUTS}
+
+    @property
+    def outputs(self) -> dict[str, int]:
+        """The elements per sample of each output."""
+        return {node.name: node.size for node in self._outputs}
+
+    def dimensions(self, names: Names) -> dict[str, int]:
+        """The elements per sample of any nodes."""
+        return {node.name: node.size for node in find_nodes(self._engine.network, names)}
+
+    def evaluate(self, inputs: Mapping[str, Data] | None = None, outputs: Names | None = None) -> dict[str, Any]:
+        """For arrays of samples, each output as an array (samples, size). For lists of sequences, a list of those.
+
+        In a recurrent network an array's samples are the next steps of one sequence, until `reset_state` is called.
+        Lists hold whole sequences, and leave that state alone.
+        """
+        inputs = inputs or {}
+        if sum(getattr(data, "size", _FEW_ELEMENTS) for data in inputs.values()) < _FEW_ELEMENTS:
+            return self._evaluate(inputs, outputs)
+        with self._libraries.limit(limits=self._threads):
+            return self._evaluate(inputs, outputs)
+
+    def reset_state(self) -> None:
+        """Makes the next samples the start of a new sequence."""
+        self._holder, self._steps = None, 0
+
+    def _evaluate(self, inputs: Mapping[str, Data], outputs: Names | None) -> dict[str, Any]:
+        sequences = has_sequences(inputs)
+        key = (outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)), sequences
+        if key not in self._computations:
+            self._computations[key] = Computation(self._engine, self._nodes(outputs), piece=self._piece)
+        computation = self._computations[key]
+        if sequences:
+            return computation.for_sequences(inputs)
+        if not computation.continues:
+            return computation.for_samples(inputs)[0]
+        if self._holder not in (None, computation):
+            self._hand_over(computation)
+        results, count = computation.for_samples(inputs, self._steps)
+        if count:
+            self._holder, self._steps = computation, self._steps + count
+        return results
+
+    def _nodes(self, outputs: Names | None) -> list[Node]:
+        return self._outputs if outputs is None else find_nodes(self._engine.network, outputs)
+
+    def _hand_over(self, computation: Computation) -> None:
+        assert self._holder is not None
+        if behind := computation.delays - self._holder.delays:
+            raise DtrainError(
+                f"these outputs need '{min(node.name for node in behind)}', which the previous call did not compute. "
+                "Ask for them from the start of the sequence, or call reset_state()."
+            )
+        computation.step.restore_carried([self._holder.step.carried()])

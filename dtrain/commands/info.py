@@ -1,0 +1,42 @@
+"""`dtrain info MODEL`: a model's nodes, their shapes and its parameter counts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dtrain.commands.output import counted, show, table
+from dtrain.errors import DtrainError
+from dtrain.formats import load_model
+from dtrain.job import JobLog
+from dtrain.network import Group, Network, Node, ancestors
+from dtrain.parallel import Communicator
+
+_HEADINGS = ("Node", "Operation", "Shape", "Parameters", "Groups", "Inputs")
+
+
+def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
+    if len(arguments) != 1:
+        raise DtrainError("info takes one model, as in 'dtrain info model.dnn'")
+    if communicator.rank == 0:
+        network = load_model(Path(arguments[0]))
+        rows = [_HEADINGS, *(_row(node, network) for node in ancestors(network))]
+        show(f"{table(rows, right=[_HEADINGS.index('Parameters')])}\n\n{_totals(network)}")
+
+
+def _row(node: Node, network: Network) -> list[str]:
+    dimensions = [*map(str, node.shape), *([] if node.sequence_axis is None else ["*"])]
+    cells = (
+        node.name,
+        node.operation,
+        f"[{' x '.join(dimensions)}]",
+        f"{node.size:,}" if node.operation == "LearnableParameter" else "",
+        ", ".join(group for group in Group if node in network.groups[group]),
+        ", ".join(operand.name for operand in node.operands),
+    )
+    return [cell if cell.isprintable() else ascii(cell) for cell in cells]
+
+
+def _totals(network: Network) -> str:
+    parameters = [node for node in network if node.operation == "LearnableParameter"]
+    total = counted(sum(node.size for node in parameters), "parameter")
+    trained = sum(node.size for node in parameters if node.attributes["multiplier"])
+    return f"{counted(len(network), 'node')}; {total} in {counted(len(parameters), 'tensor')}; {trained:,} trainable."

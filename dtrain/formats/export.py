@@ -1,0 +1,72 @@
+"""A network for other software: ONNX, or its parameters as arrays. The file's extension chooses."""
+
+import importlib.util
+import os
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from dtrain.compiler.lower import computed_for
+from dtrain.errors import DtrainError
+from dtrain.files import replacing
+from dtrain.network import Group, Network, Node
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def export(network: Network, path: Path, outputs: Sequence[Node] = (), source: Path | None = None) -> None:
+    """Only what `outputs` need. Without any, ONNX gets the output nodes, and the other formats all parameters.
+
+    `source` is the model's own file, which may well end in .safetensors too.
+    """
+    if source is not None and os.path.realpath(source) == os.path.realpath(path):
+        raise DtrainError(f"exporting to '{path}' would overwrite the model itself")
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        _export_onnx(list(dict.fromkeys(outputs or network.groups[Group.OUTPUT])), path)
+    elif suffix in _ARRAY_WRITERS:
+        stored = [node for node in (computed_for(outputs) if outputs else network) if node.value is not None]
+        for node in stored:
+            if not node.name.isprintable() or node.name == "__metadata__":
+                raise node.error(f"a {suffix} file cannot hold an array of this name")
+        with replacing(path) as file:
+            _ARRAY_WRITERS[suffix]({node.name: as_matrix(node, np.asarray(node.value)) for node in stored}, file)
+    else:
+        raise DtrainError(f"cannot export to '{path}': the name must end in .onnx, .npz or .safetensors")
+
+
+def as_matrix(node: Node, array: NDArray[Any]) -> NDArray[Any]:
+    """A view of a node's value as the rows and columns that a dump shows."""
+    return array.reshape(node.matrix_shape[::-1]).T
+
+
+def _export_onnx(outputs: Sequence[Node], path: Path) -> None:
+    if not outputs:
+        raise DtrainError(
+            "the network has no output node; name the nodes to export after the file, or in outputNodeNames"
+        )
+    if importlib.util.find_spec("onnx") is None:
+        raise DtrainError("writing ONNX needs the package onnx: pip install 'dtrain[onnx]'")
+    from dtrain.formats.onnx import write_onnx
+
+    write_onnx(outputs, path)
+
+
+def _write_npz(arrays: Arrays, file: BinaryIO) -> None:
+    """`numpy.savez` would take a parameter named `file` for its own argument."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+
+
+def _write_safetensors(arrays: Arrays, file: BinaryIO) -> None:
+    file.write(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+
+
+_ARRAY_WRITERS: dict[str, Callable[[Arrays, BinaryIO], None]] = {".npz": _write_npz, ".safetensors": _write_safetensors}

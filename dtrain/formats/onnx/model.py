@@ -1,0 +1,129 @@
+"""The whole ONNX model: its inputs and outputs, and the primitives between them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from dtrain.compiler.order import loop_directions, step_order
+from dtrain.errors import DtrainError
+from dtrain.files import replacing
+from dtrain.formats.onnx.graph import Graph, Inexpressible, Scope, Tensor, declared, names_read
+from dtrain.formats.onnx.loops import translate_loop
+from dtrain.formats.onnx.rules import Extent, Translator
+from dtrain.formats.onnx.source import Source
+from dtrain.network import Node
+from dtrain.program.graphs import inputs_first
+from dtrain.program.value import Dimensions, Value
+
+OPSET = 18
+_IR_VERSION = 8  # the first that has this opset, so that older runtimes read the file too
+_LARGEST_FILE = 2**31 - 2**20  # a limit of Protocol Buffers
+
+
+def write_onnx(outputs: Sequence[Node], path: Path) -> None:
+    """The outputs and all that they need, in single precision."""
+    model = _Exporter(outputs).model(path.stem.encode(errors="replace").decode())
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _sample_shape(node: Node) -> Dimensions:
+    """The node's axes reversed, except that a column is a vector."""
+    return node.shape[:1] if node.shape[1:] == (1,) else node.shape[::-1]
+
+
+class _Exporter:
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self._outputs, self._source = outputs, Source(outputs)
+        ends = [*self._source.inputs, *outputs]
+        for node in ends:
+            if not node.name.isprintable():
+                raise node.error("ONNX takes only names that are printable UTF-8")
+        self._scope = Scope({node.name for node in ends})
+        self._graph = Graph(self._scope)
+        constants = {x: Tensor(name, x.shape, array) for x, (array, name) in self._source.constants().items()}
+        self._translator = Translator(self._graph, constants, {})
+
+    def model(self, name: str) -> onnx.ModelProto:
+        inputs = [self._input(node) for node in self._source.inputs]
+        self._translate_all()
+        graph = self._graph.finished(name, inputs, [self._output(node) for node in self._outputs])
+        used = names_read(graph.node)
+        initializers = [tensor for tensor in self._scope.initializers.values() if tensor.name in used]
+        if sum(len(tensor.raw_data) for tensor in initializers) > _LARGEST_FILE:
+            raise DtrainError("the parameters take more than the 2 GB that an ONNX file can hold")
+        graph.initializer.extend(initializers)
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="dtrain")
+
+    def _free_dimensions(self, node: Node) -> list[str]:
+        suffix = node.sequence_axis and f"_{node.sequence_axis}"
+        return [f"steps{suffix}", "sequences"] if self._source.has_sequences else [f"samples{suffix}"]
+
+    def _input(self, node: Node) -> onnx.ValueInfoProto:
+        graph, value, shape = self._graph, self._source.values[node], _sample_shape(node)
+        self._scope.owner = node.name
+        name, first = node.name, graph.add("Shape", node.name, end=1)
+        extent = Extent(graph.integers([1]), first, first)
+        if self._source.has_sequences:
+            lanes = graph.add("Shape", name, start=1, end=2)
+            extent = Extent(first, lanes, graph.add("Mul", first, lanes))
+            name = graph.add("Reshape", name, graph.integers([-1, *shape]))
+        assert value.axis is not None
+        self._translator.extents.setdefault(value.axis, extent)
+        self._translator.tensors[value] = Tensor(name, shape)
+        return declared(node.name, *self._free_dimensions(node), *shape)
+
+    def _output(self, node: Node) -> onnx.ValueInfoProto:
+        graph, value, shape = self._graph, self._source.values[node], _sample_shape(node)
+        tensor = self._translator.tensors[value]
+        dimensions: list[int | str] = [*self._free_dimensions(node), *shape]
+        self._scope.owner = node.name
+        if node in self._source.inputs:
+            return declared(node.name, *dimensions)
+        if value.axis is None:
+            matrix = graph.transposed(graph.shaped(tensor, node.matrix_shape[::-1]), (1, 0))
+            result, dimensions = graph.whole(matrix, node.matrix_shape), [*node.matrix_shape]
+        elif self._source.has_sequences:
+            extent = self._translator.extent(value)
+            wanted = graph.dimensions([extent.steps, extent.lanes], shape)
+            result = graph.add("Reshape", tensor.name, wanted, allowzero=1)
+        else:
+            result = graph.rows(tensor, shape)
+        graph.nodes.append(helper.make_node("Identity", [result], [node.name], node.name))
+        return declared(node.name, *dimensions)
+
+    def _translate_all(self) -> None:
+        """Each loop counts as one value, its first member, which needs all that any member needs."""
+        roots, known = self._source.roots, self._translator.tensors
+        order, loops = step_order(roots), loop_directions(roots)
+        members: dict[tuple[int, int], list[Value]] = defaultdict(list)
+        for value in filter(loops.__contains__, order):
+            members[loops[value]].append(value)
+        used_outside = {x for value in order for x in value.inputs if loops.get(x) != loops.get(value)}.union(roots)
+
+        def leader(value: Value) -> Value:
+            return members[loops[value]][0] if value in loops else value
+
+        def needs(value: Value) -> list[Value]:
+            group = members[loops[value]] if value in loops else [value]
+            return [] if value in known else [leader(x) for member in group for x in member.inputs]
+
+        for value in inputs_first(map(leader, roots), needs):
+            if value in loops:
+                group = members[loops[value]]
+                self._scope.owner = self._source.owners[value].name
+                translate_loop(self._translator, group, [x for x in group if x in used_outside], self._translate)
+            elif value not in known:
+                self._translate(self._translator, value)
+
+    def _translate(self, translator: Translator, value: Value) -> None:
+        owner = self._source.owners[value]
+        self._scope.owner = owner.name
+        try:
+            translator.translate(value)
+        except Inexpressible as reason:
+            raise owner.error(f"ONNX cannot express it: {reason}. Choose outputs that do not need it.") from None

@@ -1,0 +1,230 @@
+"""Each primitive in ONNX's operators. A rule may leave its result in any shape of the right size."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dtrain.formats.onnx import windows
+from dtrain.formats.onnx.graph import INDEX, REAL, TO_THE_END, Graph, Inexpressible, Tensor, with_rank
+from dtrain.formats.onnx.scalars import scalar
+from dtrain.program.value import Axis, Dimensions, Primitive, Value, without_leading_ones
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The names of an axis's counts, each a vector of one integer. Row `step * lanes + lane` is that sample."""
+
+    steps: str
+    lanes: str
+    rows: str
+
+
+class Translator:
+    """Keeps the tensor of each value of one graph."""
+
+    def __init__(self, graph: Graph, tensors: dict[Value, Tensor], extents: dict[Axis, Extent]) -> None:
+        self.graph, self.tensors, self.extents = graph, tensors, extents
+
+    def translate(self, value: Value) -> None:
+        if value.primitive not in _RULES:
+            raise Inexpressible("it needs numbers that dtrain works out anew for each minibatch")
+        self.tensors[value] = _RULES[value.primitive](self, value)
+
+    def operands(self, value: Value) -> list[Tensor]:
+        return [self.tensors[source] for source in value.inputs]
+
+    def rows(self, value: Value, shape: Dimensions | None = None) -> str:
+        return self.graph.rows(self.tensors[value], value.shape if shape is None else shape)
+
+    def extent(self, value: Value) -> Extent:
+        assert value.axis is not None, value
+        return self.extents[value.axis]
+
+    def expanded(self, x: Value, rows: str, shape: Dimensions) -> str:
+        """`x` broadcast to (rows, *shape)."""
+        aligned = self.rows(x, with_rank(x.shape, len(shape)))
+        return self.graph.add("Expand", aligned, self.graph.dimensions([rows], shape))
+
+    def counted(self, count: str) -> str:
+        graph = self.graph
+        return graph.add("Range", graph.integers(0), graph.add("Squeeze", count), graph.integers(1))
+
+    def row_range(self, x: str, begin: str | None, end: str | None) -> str:
+        graph = self.graph
+        bounds = begin or graph.integers([0]), end or graph.integers([TO_THE_END])
+        return graph.add("Slice", x, *bounds, graph.integers([0]))
+
+    def delayed_rows(self, shift: Value) -> str:
+        """How many rows a shift moves."""
+        lanes, steps = self.extent(shift).lanes, abs(shift.detail)
+        return lanes if steps == 1 else self.graph.add("Mul", lanes, self.graph.integers([steps]))
+
+
+def _map(translator: Translator, value: Value) -> Tensor:
+    if value.detail in _SPECIAL_MAPS:
+        return _SPECIAL_MAPS[value.detail](translator, value)
+    is_exponential = value.detail == "exp"
+    if scores := _log_softmax_of(value.inputs[0] if is_exponential else value):
+        flat = translator.rows(scores, (scores.size,))
+        return Tensor(translator.graph.add("Softmax" if is_exponential else "LogSoftmax", flat), (scores.size,))
+    graph, operands = translator.graph, translator.operands(value)
+    varying = [x for x in operands if x.array is None]
+    if (turned := varying[0].turned) and all(x.shape == value.shape and _order(x) == turned[1] for x in varying):
+        # Working on what was transposed lets the transposes on both sides of, say, a batch normalisation cancel.
+        back = tuple(np.argsort(turned[1]).tolist())
+        aligned = _aligned(graph, operands, value.inputs, len(back))
+        result = _elementwise(graph, value.detail, [graph.transposed(x, back) for x in aligned], turned[0].shape)
+        return graph.transposed(result, turned[1])
+    shape = without_leading_ones(value.shape)
+    return _elementwise(graph, value.detail, _aligned(graph, operands, value.inputs, len(shape)), shape)
+
+
+def _order(x: Tensor) -> Dimensions | None:
+    return x.turned[1] if x.turned else None
+
+
+def _aligned(graph: Graph, operands: Sequence[Tensor], values: Sequence[Value], rank: int) -> list[Tensor]:
+    return [graph.shaped(x, with_rank(value.shape, rank)) for x, value in zip(operands, values, strict=True)]
+
+
+def _elementwise(graph: Graph, operation: str, operands: Sequence[Tensor], shape: Dimensions) -> Tensor:
+    names = [x.name if x.array is None else graph.whole(x, without_leading_ones(x.shape)) for x in operands]
+    return Tensor(scalar(graph, operation, names), shape)
+
+
+def _log_softmax_of(value: Value) -> Value | None:
+    """The scores z, if this is -log(sum(exp(z - max z))) - (max z - z) over a whole sample."""
+
+    def below(start: Value, *operations: str) -> Value | None:
+        for operation in operations:
+            if start.detail != operation or start.primitive not in (Primitive.MAP, Primitive.REDUCE):
+                return None
+            start = start.inputs[0]
+        return start
+
+    shifted = below(value, "subtract", "negate", "log", "add", "exp")
+    if shifted is None or shifted.detail != "subtract" or value.inputs[0].size != 1:
+        return None
+    scores, largest = shifted.inputs
+    total, other = below(value, "subtract", "negate", "log"), value.inputs[1]
+    is_sum = total is not None and total.primitive is Primitive.REDUCE and total.axis is scores.axis
+    is_same = other.detail == "subtract" and other.inputs == [largest, scores] and largest.size == 1
+    return scores if is_sum and is_same else None
+
+
+def _copy(translator: Translator, value: Value) -> Tensor:
+    (x,) = value.inputs
+    gains_rows = x.axis is None and value.axis is not None
+    if x.size == value.size and not gains_rows:
+        return translator.tensors[x]
+    rows = translator.extent(value).rows if gains_rows else translator.graph.integers([1])
+    return Tensor(translator.expanded(x, rows, value.shape), value.shape)
+
+
+def _selected_steps(translator: Translator, value: Value) -> Tensor:
+    """The condition is the same in all sequences, so the first one decides the new axis."""
+    graph, (condition,) = translator.graph, value.inputs
+    extent = translator.extent(condition)
+    by_step = graph.add("Reshape", translator.rows(condition), graph.dimensions([extent.steps, extent.lanes], ()))
+    chosen = graph.add("NonZero", graph.add("Gather", by_step, graph.integers(0), axis=1))
+    steps = graph.add("Shape", chosen, start=1)
+    assert value.axis is not None
+    translator.extents[value.axis] = Extent(steps, extent.lanes, graph.add("Mul", steps, extent.lanes))
+    for_all = graph.add("Expand", graph.add("Transpose", chosen), graph.dimensions([steps, extent.lanes], ()))
+    return Tensor(graph.add("Cast", graph.add("Reshape", for_all, graph.integers([-1])), to=REAL), ())
+
+
+def _packed_rows(translator: Translator, value: Value) -> Tensor:
+    graph, extent = translator.graph, translator.extent(value)
+    first_rows = graph.add("Mul", graph.add("Cast", translator.rows(value.inputs[0], ()), to=INDEX), extent.lanes)
+    lanes = graph.add("Mod", translator.counted(extent.rows), extent.lanes)
+    return Tensor(graph.add("Cast", graph.add("Add", first_rows, lanes), to=REAL), ())
+
+
+def _reduce(translator: Translator, value: Value) -> Tensor:
+    (x,) = value.inputs
+    before = without_leading_ones(x.shape)
+    after = with_rank(value.shape, len(before))
+    axes = [0] * (value.axis is not x.axis) + [at + 1 for at, length in enumerate(after) if length != before[at]]
+    if not axes:
+        return translator.tensors[x]
+    graph = translator.graph
+    return Tensor(graph.add(windows.REDUCERS[value.detail], translator.rows(x, before), graph.integers(axes)), after)
+
+
+def _product(translator: Translator, value: Value) -> Tensor:
+    graph, (x, matrix) = translator.graph, value.inputs
+    weights = graph.whole(translator.tensors[matrix], matrix.shape)
+    return Tensor(graph.add("MatMul", translator.rows(x), weights), value.shape)
+
+
+def _in_own_shape(translator: Translator, value: Value) -> Tensor:
+    return translator.graph.shaped(translator.tensors[value], value.shape)
+
+
+def _slice(translator: Translator, value: Value) -> Tensor:
+    (x,) = value.inputs
+    shape = without_leading_ones(x.shape)
+    begins, lengths = (with_rank(numbers, len(shape)) for numbers in (value.detail, value.shape))
+    return translator.graph.sliced(translator.graph.shaped(translator.tensors[x], shape), begins, lengths)
+
+
+def _concatenate(translator: Translator, value: Value) -> Tensor:
+    shape = without_leading_ones(value.shape)
+    pieces = (translator.rows(piece, with_rank(piece.shape, len(shape))) for piece in value.inputs)
+    return Tensor(translator.graph.add("Concat", *pieces, axis=value.detail - len(value.shape)), shape)
+
+
+def _where_indexed(translator: Translator, index: Value, items: str, rank: int) -> str:
+    """The items, with zeros where the index is negative."""
+    graph = translator.graph
+    is_negative = graph.add("Less", translator.rows(index, (1,) * rank), graph.real(0))
+    return graph.add("Where", is_negative, graph.real(0), items)
+
+
+def _gather(translator: Translator, value: Value) -> Tensor:
+    graph, (table, index) = translator.graph, value.inputs
+    items = graph.whole(translator.tensors[table], (-1, *value.shape))
+    picked = graph.add("Gather", items, graph.add("Cast", translator.rows(index, ()), to=INDEX))
+    return Tensor(_where_indexed(translator, index, picked, len(value.shape)), value.shape)
+
+
+def _scatter(translator: Translator, value: Value) -> Tensor:
+    graph, (items, index) = translator.graph, value.inputs
+    if value.detail != "add" or value.axis is None or items.size != value.size:
+        raise Inexpressible("it combines rows that the data select")
+    zeros = graph.add("Expand", graph.real(0), graph.dimensions([translator.extent(value).rows], value.shape))
+    places = graph.add("Cast", translator.rows(index, (1,)), to=INDEX)
+    updates = _where_indexed(translator, index, translator.rows(items, value.shape), len(value.shape))
+    return Tensor(graph.add("ScatterND", zeros, places, updates, reduction="add"), value.shape)
+
+
+def _shift(translator: Translator, value: Value) -> Tensor:
+    """A delay outside any loop."""
+    graph, (x, initial), shape = translator.graph, value.inputs, without_leading_ones(value.shape)
+    moved = translator.delayed_rows(value)
+    pieces = translator.expanded(initial, moved, shape), translator.rows(x, shape)
+    if value.detail > 0:
+        rows = translator.extent(value).rows
+        return Tensor(translator.row_range(graph.add("Concat", *pieces, axis=0), None, rows), shape)
+    return Tensor(translator.row_range(graph.add("Concat", *pieces[::-1], axis=0), moved, None), shape)
+
+
+_Rule = Callable[[Translator, Value], Tensor]
+_SPECIAL_MAPS: dict[str, _Rule] = {"copy": _copy, "Where": _selected_steps, "PackedIndex": _packed_rows}
+_RULES: dict[Primitive, _Rule] = {
+    Primitive.COUNTER: lambda t, value: Tensor(t.graph.add("Cast", t.counted(t.extent(value).rows), to=REAL), ()),
+    Primitive.MAP: _map,
+    Primitive.REDUCE: _reduce,
+    Primitive.PRODUCT: _product,
+    Primitive.RESHAPE: lambda t, value: t.tensors[value.inputs[0]],
+    Primitive.SLICE: _slice,
+    Primitive.TRANSPOSE: lambda t, value: t.graph.transposed(_in_own_shape(t, value.inputs[0]), value.detail),
+    Primitive.CONCATENATE: _concatenate,
+    Primitive.GATHER: _gather,
+    Primitive.SCATTER: _scatter,
+    Primitive.SHIFT: _shift,
+    Primitive.CONVOLUTION: lambda t, value: windows.convolution(t.graph, value.detail, t.operands(value)),
+    Primitive.POOLING: lambda t, value: windows.pooling(t.graph, value.detail, t.operands(value)),
+}

@@ -1,0 +1,46 @@
+"""Ending all ranks after an error. The one place that turns an error into a message."""
+
+import traceback
+from typing import NoReturn, TypedDict
+
+from dtrain.errors import DtrainError
+from dtrain.job.log import JobLog
+from dtrain.parallel import Communicator, LostRank, PeerFailure
+
+
+class Failure(TypedDict):
+    """An error as it travels to the rank that shows it."""
+
+    message: str
+    stack: str
+
+
+def end_all_ranks(error: BaseException, communicator: Communicator, job_log: JobLog) -> NoReturn:
+    failure = _describe(error, communicator, job_log.trace_level)
+    status = error.status if isinstance(error, LostRank) else 1
+    communicator.abort(failure, lambda first: _show(first, job_log), status)
+
+
+def _describe(error: BaseException, communicator: Communicator, trace_level: int) -> Failure | None:
+    """A user's mistake gets its call stack only on request; a fault of dtrain or of a plugin always does."""
+    place = f"rank {communicator.rank} on {communicator.host}"
+    match error:
+        case PeerFailure():
+            return None
+        case DtrainError():
+            message = str(error) if communicator.rank == 0 else f"{error} ({place})"
+        case KeyboardInterrupt():
+            message = "the job was interrupted"
+        case MemoryError():
+            message = f"{place} ran out of memory. {error}\nLower minibatchSize, or set maxSamplesInRAM."
+        case BrokenPipeError():
+            message = "the program that was reading the output has ended"
+        case _:
+            stack = f"Unexpected error in {place}:\n{''.join(traceback.format_exception(error))}"
+            return Failure(message=f"{type(error).__name__}: {error}", stack=stack)
+    stack = f"Call stack of {place}:\n{''.join(traceback.format_tb(error.__traceback__))}"
+    return Failure(message=message, stack=stack if trace_level >= 2 else "")
+
+
+def _show(failure: Failure, job_log: JobLog) -> None:
+    job_log.show_failure(f"{failure['stack']}EXCEPTION occurred: {failure['message']}")
