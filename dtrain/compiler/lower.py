@@ -32,6 +32,8 @@ def lower(roots: Iterable[Node], lowering: Lowering) -> None:
         if axis is not None and not definition.joins_axes:
             operands = [lowering.on_axis(value, axis, node) for value in operands]
         lowering.values[node] = p.reshape(definition.lower(lowering, node, *operands), shapes.dimensions(node.shape))
+        if node in lowering.watched:
+            lowering.values[node] = p.apply("copy", lowering.values[node])
     while lowering.deferred:
         lowering.deferred.pop()()
 

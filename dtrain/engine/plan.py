@@ -8,7 +8,7 @@ from dtrain.compiler import compile_program
 from dtrain.compiler.differentiate import differentiate
 from dtrain.compiler.lower import lower, weigh_constant_terms
 from dtrain.compiler.rearrange import rearrange
-from dtrain.network import Node
+from dtrain.network import Node, definition_of
 from dtrain.network.lowering import Lowering
 from dtrain.program import primitives as p
 from dtrain.program.value import Value
@@ -42,11 +42,13 @@ class Plan:
         for node in request.summed:
             if node.size != 1:
                 raise node.error(f"a criterion or an evaluation node has one element, but this is {node.describe()}")
-        self.lowering = lowering = Lowering(request.training, request.dropout_rate, forms)
+        watched = frozenset(node for node in request.gradients if not definition_of(node).stored)
+        forms = {node: form for node, form in forms.items() if node not in watched}
+        self.lowering = lowering = Lowering(request.training, request.dropout_rate, forms, watched)
         weight = lowering.fed("weight of constant terms", (), None, lambda batch: float(batch.counts_constants))
         self._assignments = lowering.assignments
         lower([*request.roots, *request.gradients], lowering)
-        if optimize:
+        if optimize and not watched:
             rearrange([lowering.values[node] for node in request.roots])
 
         sums = {node: weigh_constant_terms(lowering.total(lowering.values[node]), weight) for node in request.summed}

@@ -60,6 +60,8 @@ class Lowering:
     dropout_rate: float = 0.0
     # The kind of StreamData that feeds each input.
     forms: dict[Node, type] = field(default_factory=dict)
+    # Nodes whose gradient is wanted. Each gets a copy of its value, which its users cannot look through.
+    watched: frozenset[Node] = frozenset()
 
     values: dict[Node, Value] = field(default_factory=dict)
     stored: dict[Node, Value] = field(default_factory=dict)
