@@ -24,7 +24,7 @@ from dtrain.network import Group, Node
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.parallel import SingleCommunicator
 
-# Limiting the threads of BLAS takes longer than a call with a few samples, in which it would start none.
+# Limiting the threads of BLAS takes as long as a whole call with a few samples, so such calls go without.
 _FEW_ELEMENTS = 1 << 14
 
 

@@ -74,7 +74,8 @@ class Network:
     def nodes_and_names(self, scope: str = "", *, name_prefix: str | None = None) -> Iterator[tuple[str, Node]]:
         """Each node of a macro's scope, or of the network, with its dotted name.
 
-        A node comes before those whose names extend its own. With `name_prefix`, the names start with that in place of the scope.
+        A node comes before those whose names extend its own. With `name_prefix`, the names start with that in
+        place of the scope.
         """
         nodes = find_scope(self._graph, scope).nodes(members_first=False)
         depth = scope.count(".") + 1 if scope else 0
