@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from dtrain.data import DtrainError, Integers, Location
+from dtrain.data import DtrainError, Integers, Location, running_total
 
 T = TypeVar("T")
 Flags = NDArray[np.bool_]
@@ -34,6 +34,16 @@ class Lines:
     text: bytes
     path: Path
     first: int
+
+
+class Lexicon:
+    """The ids of words, in a form that Arrow looks tokens up in."""
+
+    def __init__(self, ids: Mapping[str, int]) -> None:
+        words = [word.encode(errors="surrogateescape") for word in ids]
+        offsets = running_total(np.array([len(word) for word in words], np.int64))
+        self.words = _strings(b"".join(words), offsets)
+        self.ids = np.array(list(ids.values()), np.int32)
 
 
 class Tokens:
@@ -86,15 +96,33 @@ class Tokens:
         """The different words among some tokens, by first appearance, and which of them each token is."""
         if not len(tokens):
             return [], np.zeros(0, np.int32)
-        encoded = pc.dictionary_encode(_strings(self.text, self.edges).take(_to_arrow(2 * tokens)))
+        encoded = pc.dictionary_encode(self._select(tokens))
         return [_decode(word) for word in encoded.dictionary.to_pylist()], _to_numpy(encoded.indices, np.int32)
 
-    def look_up(self, tokens: Integers, ids: Mapping[str, int], default: int = -1) -> NDArray[np.int32]:
-        words, which = self.distinct(tokens)
-        return np.array([ids.get(word, default) for word in words], np.int32)[which]
+    def look_up(self, tokens: Integers, lexicon: Lexicon, default: int = -1) -> NDArray[np.int32]:
+        ids = np.full(len(tokens), default, np.int32)
+        if len(tokens):
+            places = pc.index_in(self._select(tokens), lexicon.words)
+            known = _to_numpy(places.is_valid().cast(pa.uint8()), np.bool_)
+            ids[known] = lexicon.ids[_to_numpy(places, np.int32)[known]]
+        return ids
+
+    def equal(self, tokens: Integers, word: str, *, any_case: bool = False) -> Flags:
+        """Which of some tokens are a word. `any_case` applies to ASCII letters."""
+        spelling = word.encode(errors="surrogateescape")
+        starts = self.starts[tokens]
+        same: Flags = self.ends[tokens] - starts == len(spelling)
+        other_spelling = spelling.swapcase() if any_case else spelling
+        for offset, (letter, other) in enumerate(zip(spelling, other_spelling, strict=True)):
+            found = self.bytes[starts[same] + offset]
+            same[same.copy()] = (found == letter) | (found == other)
+        return same
 
     def numbers(self, wanted: Flags, dtype: DTypeLike) -> tuple[NDArray[Any], Flags]:
         return parse_numbers(self.text, self.edges, wanted, dtype)
+
+    def _select(self, tokens: Integers) -> Any:
+        return _strings(self.text, self.edges).take(_to_arrow(2 * tokens))
 
 
 def parse_numbers(text: bytes, edges: Integers, wanted: Flags, dtype: DTypeLike) -> tuple[NDArray[Any], Flags]:
@@ -119,13 +147,19 @@ def first_true(flags: Flags) -> int | None:
     return int(flags.argmax()) if flags.any() else None
 
 
-def parse_blocks(path: Path, named_at: Location, parse: Callable[[Lines], T], last_line: bytes = b"") -> Iterator[T]:
-    """What `parse` makes of each block of a file, in order. Blocks end with a `last_line`, if one is given."""
+def parse_blocks(
+    path: Path, named_at: Location, parse: Callable[[Lines], T], *, last_line: bytes = b"", words: int = 0
+) -> Iterator[T]:
+    """What `parse` makes of each block of a file, in order. Blocks end with a `last_line`, if one is given.
+
+    Arrow hashes a lexicon anew for each block, so blocks grow with the number of `words` in it.
+    """
+    size = BLOCK_BYTES * min(1 + words // 20_000, 16)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS)
     with ThreadPoolExecutor(threads, "dtrain-parse") as pool:
         pending: deque[Future[T]] = deque()
-        for lines in _read_blocks(path, named_at, last_line):
+        for lines in _read_blocks(path, named_at, size, last_line):
             pending.append(pool.submit(parse, lines))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
@@ -133,11 +167,11 @@ def parse_blocks(path: Path, named_at: Location, parse: Callable[[Lines], T], la
             yield future.result()
 
 
-def _read_blocks(path: Path, named_at: Location, last_line: bytes) -> Iterator[Lines]:
+def _read_blocks(path: Path, named_at: Location, size: int, last_line: bytes) -> Iterator[Lines]:
     line = 1
     try:
         with path.open("rb") as file:
-            while text := file.read(BLOCK_BYTES):
+            while text := file.read(size):
                 if b"\0" in text:
                     raise DtrainError(
                         "this is not UTF-8 text; unpack it if it is compressed, and save it as UTF-8 if it is UTF-16",
@@ -174,7 +208,7 @@ def _read_through(file: BinaryIO, last_line: bytes) -> bytes:
 
 
 def _strings(text: bytes, edges: Integers, valid: Flags | None = None) -> Any:
-    """The tokens and what lies between them, in turn, as an Arrow array over the text itself."""
+    """The pieces between edges, such as tokens and their gaps in turn, as an Arrow array over the text itself."""
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [validity, pa.py_buffer(edges), pa.py_buffer(text)])
 

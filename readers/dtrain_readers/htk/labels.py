@@ -52,13 +52,15 @@ class Labels:
 
     def _store(self, features: Features, ids: dict[str, int], store: ArrayStore) -> str:
         from dtrain_readers.htk.mlf import States, read_entries
+        from dtrain_readers.tokens import Lexicon
 
+        states = States(self._count, self._state_list, Lexicon(ids))
         keys = features.script.keys()
         wanted = set(zip(keys, features.lengths.tolist(), strict=True))
         found: dict[str, tuple[int, int]] = {}
         store.append("ids", np.zeros(0, np.int32))
         for file in self._files():
-            for entry in read_entries(file, States(self._count, self._state_list, ids)):
+            for entry in read_entries(file, states):
                 if entry.key in found:
                     raise DtrainError(f"the utterance '{entry.key}' already has labels", entry.location)
                 found[entry.key] = store.count("ids"), entry.frames

@@ -1,6 +1,6 @@
 """Parsing master label files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dtrain.data import DtrainError, Integers, Location, ranges
 from dtrain_readers.htk.script import utterance_key
 from dtrain_readers.sections import NamedFile
-from dtrain_readers.tokens import Flags, Lines, Tokens, first_true, parse_blocks
+from dtrain_readers.tokens import Flags, Lexicon, Lines, Tokens, first_true, parse_blocks
 
 _HEADER = "#!MLF!#"
 _FRAME_TIME = 100_000
@@ -24,7 +24,7 @@ class States:
 
     count: int
     file: NamedFile | None
-    ids: Mapping[str, int]
+    lexicon: Lexicon
 
 
 class Entry(NamedTuple):
@@ -106,7 +106,7 @@ def _parse_segments(tokens: Tokens, lines: Integers, states: States) -> tuple[In
         raise DtrainError(f"{tokens.quote(token)} is not a number from 0 to 2^53", tokens.location(token))
     bounds = np.stack([values[firsts], values[firsts + 1]])
     starts, ends = np.where(bounds[1] > _LAST_FRAME_NUMBER, bounds / _FRAME_TIME + 0.5, bounds).astype(np.int64)
-    ids = tokens.look_up(firsts + 2, states.ids) if states.file else values[firsts + 3]
+    ids = tokens.look_up(firsts + 2, states.lexicon) if states.file else values[firsts + 3]
     if states.file and (found := first_true(ids < 0)) is not None:
         name = firsts[found] + 2
         raise DtrainError(f"the state {tokens.quote(name)} is not in '{states.file.path}'", tokens.location(name))

@@ -35,7 +35,7 @@ class WordClasses:
         return table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
     """The ids of a label section's words. `size` may exceed their number."""
 

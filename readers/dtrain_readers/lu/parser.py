@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 
 from dtrain.data import ArrayStore, DtrainError, Integers, ranges
 from dtrain_readers.sections import NamedFile
-from dtrain_readers.tokens import Flags, Lines, Tokens, first_true, parse_blocks
+from dtrain_readers.tokens import Flags, Lexicon, Lines, Tokens, first_true, parse_blocks
 
 logger = logging.getLogger(__name__)
 
 
-class Side(NamedTuple):
+class Side:
     """The words or the tags: their ids, where those come from, and the token that ends a sentence."""
 
-    kind: str
-    ids: dict[str, int]
-    origin: str
-    end: str
+    def __init__(self, kind: str, ids: dict[str, int], origin: str, end: str) -> None:
+        self.kind, self.ids, self.origin, self.end = kind, ids, origin, end
+        self.lexicon = Lexicon(ids)
 
 
 class _Block(NamedTuple):
@@ -45,7 +44,7 @@ class TaggedText:
         """Stores each line's `tags`, its `words` and their `offsets`, and the line at which each sentence `starts`."""
         previous_line, ended = 0, True
         skipped = first_skipped = 0
-        for block in parse_blocks(self.file.path, self.file.named_at, self._parse):
+        for block in parse_blocks(self.file.path, self.file.named_at, self._parse, words=len(self.words.ids)):
             if not len(block.line_numbers):
                 continue
             after_empty_line = np.diff(block.line_numbers, prepend=previous_line) > 1
@@ -83,13 +82,11 @@ class TaggedText:
 
     def _look_up(self, tokens: Tokens, wanted: Integers, side: Side) -> tuple[NDArray[np.int32], Flags]:
         """The ids of some tokens, and which of them are the end mark."""
-        words, which = tokens.distinct(wanted)
-        unknown = side.ids.get(self.unknown, -1)
-        ids = np.array([side.ids.get(word, unknown) for word in words], np.int32)[which]
+        ids = tokens.look_up(wanted, side.lexicon, side.ids.get(self.unknown, -1))
         if (found := first_true(ids < 0)) is not None:
             raise DtrainError(
                 f"the {side.kind} {tokens.quote(wanted[found])} is not in {side.origin}, and neither is "
                 f"unk = {self.unknown}, which would stand in for it",
                 tokens.location(wanted[found]),
             )
-        return ids, which == (words.index(side.end) if side.end in words else -1)
+        return ids, tokens.equal(wanted, side.end)

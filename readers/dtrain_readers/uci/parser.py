@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dtrain.data import ArrayStore, DtrainError
 from dtrain_readers.mappings import unknown_label
-from dtrain_readers.tokens import Lines, Tokens, first_true, parse_blocks, parse_numbers
+from dtrain_readers.tokens import Lexicon, Lines, Tokens, first_true, parse_blocks, parse_numbers
 from dtrain_readers.uci.table import Columns, Table
 
 
@@ -20,6 +20,7 @@ def store_table(
 
     With `as_bytes` it gives up, and returns False, at the first number that is not a whole one from 0 to 255.
     """
+    lexicons = {name: Lexicon(mapping) for name, mapping in ids.items()}
 
     def parse(lines: Lines) -> dict[str, NDArray[Any]] | None:
         tokens = _split_rows(table, lines)
@@ -32,7 +33,7 @@ def store_table(
                 return None
         for stream in table.streams:
             if stream.mapping:
-                arrays[stream.section.name] = _parse_labels(table, tokens, stream, ids[stream.section.name])
+                arrays[stream.section.name] = _parse_labels(table, tokens, stream, lexicons[stream.section.name])
         return arrays
 
     for arrays in parse_blocks(table.file.path, table.file.named_at, parse):
@@ -102,9 +103,9 @@ def _parse_numbers(table: Table, tokens: Tokens, dtype: np.dtype[Any]) -> dict[s
     }
 
 
-def _parse_labels(table: Table, tokens: Tokens, stream: Columns, ids: Mapping[str, int]) -> NDArray[np.int32]:
+def _parse_labels(table: Table, tokens: Tokens, stream: Columns, lexicon: Lexicon) -> NDArray[np.int32]:
     cells = tokens.firsts + stream.start
-    labels = tokens.look_up(cells, ids)
+    labels = tokens.look_up(cells, lexicon)
     if (line := first_true(labels < 0)) is not None:
         assert stream.mapping
         raise _cell_error(table, tokens, cells[line], unknown_label(stream.mapping))
