@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dtrain.monitoring.terminal import StatusLine
+
 if TYPE_CHECKING:
     from dtrain.backends import Backend
     from dtrain.config import Block
@@ -52,6 +54,7 @@ class Context:
     progress: Callable[[float, float], None]
     started: float
     supplied: Supplied = field(default_factory=Supplied)
+    status_line: StatusLine = field(default_factory=StatusLine)
     results: list[Any] = field(default_factory=list)
 
     def reader(self, block: Block, purpose: Purpose) -> IDataReader:

@@ -9,12 +9,13 @@ from dtrain.backends import Backend
 from dtrain.builders import find_builder
 from dtrain.config import Block
 from dtrain.data import Purpose
+from dtrain.monitoring.settings import MonitorSettings, monitoring
 from dtrain.network import Network
 from dtrain.parallel import read_parallel_settings
 from dtrain.training.adaptation import Adaptation
 from dtrain.training.figures import Figure
 from dtrain.training.model_files import ModelFiles
-from dtrain.training.observer import EpochReport, LogObserver, Observer, Stretch
+from dtrain.training.observer import EpochReport, Glance, LogObserver, Observer
 from dtrain.training.resuming import find_start
 from dtrain.training.settings import SGDSettings, warn_of_unread_keys
 from dtrain.training.stopping import Alarms
@@ -36,6 +37,7 @@ def run_training(
     settings = SGDSettings.read(sgd)
     parallel_settings = read_parallel_settings(sgd, communicator, context.dtype)
     files, alarms = ModelFiles(sgd.output_path("modelPath"), settings), Alarms.read(sgd, context.started)
+    monitors = MonitorSettings.read(sgd)
     if settings.check_gradient and context.dtype.itemsize < 8:
         raise sgd.require("gradientcheck").error('finite differences need precision="double"')
     warn_of_unread_keys(sgd)
@@ -48,20 +50,26 @@ def run_training(
         if reader.boolean("truncated", False) and not settings.truncated:
             raise reader.require("truncated").error("SGD must see this key too: set it in the command's block")
         backend, weight = context.backend(block), settings.adaptation_weight
-        training = Training(
-            network=start.network or make_network(),
-            reader=context.reader(reader, Purpose.TRAIN),
-            validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
-            adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
-            settings=settings,
-            parallel_settings=parallel_settings,
-            backend=backend,
-            communicator=communicator,
-            files=files,
-            alarms=alarms,
-            observers=[LogObserver(settings.max_epochs, settings.verbose), _JobObserver(context)],
-        )
-        train(training, start)
+        with monitoring(monitors, files.final, settings.max_epochs, communicator, context.status_line) as watchers:
+            training = Training(
+                network=start.network or make_network(),
+                reader=context.reader(reader, Purpose.TRAIN),
+                validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
+                adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
+                settings=settings,
+                parallel_settings=parallel_settings,
+                backend=backend,
+                communicator=communicator,
+                files=files,
+                alarms=alarms,
+                observers=[
+                    LogObserver(settings.max_epochs, settings.verbose),
+                    _JobObserver(context),
+                    *watchers.observers,
+                ],
+                probe=watchers.probe,
+            )
+            train(training, start)
 
 
 @dataclass
@@ -77,8 +85,8 @@ class _JobObserver(Observer):
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def progressed(self, stretch: Stretch) -> None:
-        self._context.progress(stretch.epoch - 1 + min(1.0, stretch.fraction), stretch.figures[0].mean)
+    def glanced(self, glance: Glance) -> None:
+        self._context.progress(glance.position.epochs_done, glance.figures[0].mean)
 
     def epoch_trained(self, report: EpochReport) -> None:
         self._context.progress(report.plan.epoch, report.figures[0].mean)

@@ -5,11 +5,12 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
 from dtrain.config import Block
+from dtrain.monitoring.terminal import StatusLine
 
 _LOGGERS = ("dtrain", "dtrain_readers")
 
@@ -25,6 +26,7 @@ class JobLog(logging.Handler):
         self.rank = 0
         self.trace_level = 0
         self.timestamping = False
+        self.status_line = StatusLine()
         self._console: TextIO = sys.stderr
         self._file: TextIO | None = None
         self._held: list[logging.LogRecord] | None = []
@@ -95,7 +97,8 @@ class JobLog(logging.Handler):
         stamp = time.strftime("%m/%d/%Y %H:%M:%S: ") if self.timestamping else ""
         lines = "".join(f"{stamp}{line}\n" if line else "\n" for line in text.split("\n"))
         encoding = stream.encoding or "utf-8"
-        with suppress(OSError):  # a full disk or a closed terminal must not cost the model
+        making_room = self.status_line.lifted() if stream is self._console else nullcontext()
+        with making_room, suppress(OSError):  # a full disk or a closed terminal must not cost the model
             stream.write(lines.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
 

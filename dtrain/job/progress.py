@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dtrain.job.tasks import Task
+from dtrain.monitoring.terminal import StatusLine
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,8 @@ INTERVAL = 10.0  # seconds
 class ProgressTracing:
     """Counts epochs over all the trainings of a job. Unless `enabled`, it says nothing."""
 
-    def __init__(self, tasks: Sequence[Task], *, enabled: bool) -> None:
+    def __init__(self, tasks: Sequence[Task], status_line: StatusLine, *, enabled: bool) -> None:
+        self._status_line = status_line
         self._enabled = enabled
         self._trainings = [(task.command, task.training) for task in tasks if task.training]
         self._total = sum(training.epochs for _, training in self._trainings)
@@ -51,4 +53,5 @@ class ProgressTracing:
     def _show(self, epochs: float) -> None:
         self._shown_at = time.monotonic()
         share = (self._finished + epochs) / self._total if self._total else 1.0
-        print(f"PROGRESS: {100 * share:.2f}%\nEVALERR: {self._loss:.7f}%", flush=True)
+        with self._status_line.lifted():
+            print(f"PROGRESS: {100 * share:.2f}%\nEVALERR: {self._loss:.7f}%", flush=True)

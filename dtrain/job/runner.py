@@ -63,10 +63,11 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: S
         if task.action.computes:
             devices.choose(task.block)  # for its complaints, which should not come hours into the job
     communicator.on_first_rank(lambda: check_inputs(tasks, supplied))
-    tracing = ProgressTracing(tasks, enabled=top.boolean("progressTracing", False) and communicator.rank == 0)
+    is_traced = top.boolean("progressTracing", False) and communicator.rank == 0
+    tracing = ProgressTracing(tasks, job_log.status_line, enabled=is_traced)
     tracing.announce()
 
-    context = Context(communicator, dtype, devices.backend, tracing.update, started, supplied)
+    context = Context(communicator, dtype, devices.backend, tracing.update, started, supplied, job_log.status_line)
     outcomes = []
     with threadpool_limits(threads):
         for task in tasks:

@@ -18,7 +18,8 @@ from dtrain.program.minibatch import Minibatch
 from dtrain.training.adjustment import survives_nan
 from dtrain.training.checkpoint import RankState
 from dtrain.training.figures import Cadence, Figure, Totals, figures_of
-from dtrain.training.observer import Effort, Observer, Stretch
+from dtrain.training.observer import Effort, Glance, Observer, Position, Stretch
+from dtrain.training.probe import Probe
 from dtrain.training.progress import Plan
 from dtrain.training.settings import SGDSettings
 from dtrain.training.stopping import Alarms
@@ -26,7 +27,7 @@ from dtrain.training.trainee import Trainee
 
 log = logging.getLogger(__name__)
 
-_QUIET_INTERVAL = 1.0  # seconds between looks at the criterion when no progress lines are logged
+GLANCE_INTERVAL = 0.5  # seconds between looks at the criterion, each of which waits for the device
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Surroundings:
     communicator: Communicator
     alarms: Alarms
     observers: Sequence[Observer]
+    probe: Probe
     interrupt: Callable[[Request, RankState | None], None]
 
     def signature(self) -> dict[str, Any]:
@@ -63,18 +65,23 @@ class EpochPass:
         self._resumed_at = 0
         self._earlier, self._reading = Effort(), 0.0
         self._trainee.prepare(plan)
-        self._strategy: Strategy = self._trainee.parallelism.begin_epoch(plan.epoch - 1, self, announce=not is_trial)
+        self._probe = Probe() if is_trial else surroundings.probe
+        learner = self._probe.learner(self)
+        self._strategy: Strategy = self._trainee.parallelism.begin_epoch(plan.epoch - 1, learner, announce=not is_trial)
 
     def run(self) -> list[Figure]:
         """The figures of the whole pass, over all ranks."""
-        plan, communicator, step = self._plan, self._communicator, self._strategy.step
-        cadence = Cadence() if self._is_trial else self._around.settings.cadence
+        plan, communicator, step = self._plan, self._communicator, self._probe.step(self._strategy)
+        settings = self._around.settings
+        cadence = settings.cadence if settings.verbose and not self._is_trial else Cadence()
         self._started = stepped = perf_counter()
-        self._shown = self._minibatches, self._own_totals(), self._started
+        totals = self._own_totals()
+        self._shown, self._glanced = (self._minibatches, totals, stepped), (self._samples, totals, stepped)
+        next_glance = math.inf if self._is_trial else stepped + GLANCE_INTERVAL
 
         share = communicator.rank, communicator.size
         epoch = Epoch(plan.epoch - 1, plan.epoch_size, plan.minibatch_size, *share, self._cursor)
-        for minibatch in self._around.feed.minibatches(epoch):
+        for minibatch in self._probe.minibatches(self._around.feed.minibatches(epoch)):
             self._reading += perf_counter() - stepped
             step(minibatch)
             self._minibatches += 1
@@ -83,8 +90,12 @@ class EpochPass:
             if cadence.is_due(self._minibatches):
                 self._show_progress()
             stepped = perf_counter()
+            if stepped >= next_glance:
+                self._glance()
+                stepped = perf_counter()
+                next_glance = stepped + GLANCE_INTERVAL
         self._reading += perf_counter() - stepped
-        self._strategy.finish_epoch()
+        self._probe.finish_epoch(self._strategy)
 
         totals = self._own_totals()
         communicator.sum(totals)
@@ -94,6 +105,13 @@ class EpochPass:
     def updates_alike(self) -> bool:
         """Whether all ranks have the same update state."""
         return self._strategy.in_lockstep
+
+    @property
+    def samples_done(self) -> int:
+        return self._samples
+
+    def position(self) -> Position:
+        return Position(self._plan.epoch, self._minibatches, min(1.0, self._fraction()))
 
     def effort(self) -> Effort:
         costs = self._strategy.costs
@@ -167,21 +185,29 @@ class EpochPass:
         return self._trainee.step.totals()
 
     def _show_progress(self) -> None:
-        verbose, (shown, shown_totals, shown_at) = self._around.settings.verbose, self._shown
-        if not verbose and perf_counter() - shown_at < _QUIET_INTERVAL:
-            return
+        shown, shown_totals, shown_at = self._shown
         own_totals = self._own_totals()
         totals = own_totals - shown_totals
-        if verbose and self._strategy.in_lockstep:
+        if self._strategy.in_lockstep:
             self._communicator.sum(totals)
-        figures, plan, now = self._checked_figures(totals), self._plan, perf_counter()
-        if plan.epoch_size:
-            fraction = self._minibatches * plan.minibatch_samples / plan.epoch_size
-        else:
-            fraction = min(1.0, self._samples / max(1, self._around.feed.samples))
+        figures, now = self._checked_figures(totals), perf_counter()
+        stretch = Stretch(self._plan.epoch, shown + 1, self._minibatches, self._fraction(), figures, now - shown_at)
         for observer in self._around.observers:
-            observer.progressed(Stretch(plan.epoch, shown + 1, self._minibatches, fraction, figures, now - shown_at))
+            observer.progressed(stretch)
         self._shown = self._minibatches, own_totals, now
+
+    def _glance(self) -> None:
+        earlier_samples, earlier_totals, then = self._glanced
+        totals, now = self._own_totals(), perf_counter()
+        figures = self._checked_figures(totals - earlier_totals)
+        for observer in self._around.observers:
+            observer.glanced(Glance(self.position(), figures, self._samples - earlier_samples, now - then))
+        self._glanced = self._samples, totals, now
+
+    def _fraction(self) -> float:
+        if self._plan.epoch_size:
+            return self._minibatches * self._plan.minibatch_samples / self._plan.epoch_size
+        return min(1.0, self._samples / max(1, self._around.feed.samples))
 
     def _checked_figures(self, totals: Totals) -> list[Figure]:
         if math.isnan(totals[0, 0]) and not (self._is_trial or survives_nan(self._around.settings, self._plan.epoch)):

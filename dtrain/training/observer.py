@@ -41,9 +41,33 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class Position:
+    """So many minibatches, which are `fraction` of it, into an epoch that is counted from 1."""
+
+    epoch: int
+    minibatches: int = 0
+    fraction: float = 0.0
+
+    @property
+    def epochs_done(self) -> float:
+        return self.epoch - 1 + self.fraction
+
+
+@dataclass(frozen=True)
+class Glance:
+    """What happened since the last one. The samples are those of all ranks, but the figures this rank's alone."""
+
+    position: Position
+    figures: list[Figure]
+    samples: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class EpochReport:
     plan: Plan
     figures: list[Figure]
+    samples: int  # as minibatchSize counts them, which a criterion need not
     samples_seen: int
     efforts: list[Effort]  # by rank
 
@@ -51,17 +75,26 @@ class EpochReport:
 class Observer:
     """Is told on every rank, and must not use the communicator. Trials are not reported."""
 
+    def training_started(self, position: Position) -> None:
+        """Whatever an earlier run did after this position is lost."""
+
     def epoch_started(self, plan: Plan) -> None:
         pass
 
     def progressed(self, stretch: Stretch) -> None:
-        """At each progress line. Where the log has none, at most once a second, with this rank's figures alone."""
+        """At each progress line, if the log has any."""
+
+    def glanced(self, glance: Glance) -> None:
+        """Within an epoch, at most twice a second."""
 
     def epoch_trained(self, report: EpochReport) -> None:
         pass
 
     def epoch_validated(self, epoch: int, figures: list[Figure]) -> None:
         pass
+
+    def rolled_back(self, epoch: int) -> None:
+        """The epochs after this one are discarded."""
 
 
 class LogObserver(Observer):
@@ -83,17 +116,16 @@ class LogObserver(Observer):
             )
 
     def progressed(self, stretch: Stretch) -> None:
-        if self._verbose:
-            log.info(
-                " %s-Minibatch[%4d-%4d, %.2f%%]: %s; time = %.4fs; samplesPerSecond = %.1f",
-                self._name(stretch.epoch),
-                stretch.first,
-                stretch.last,
-                100 * stretch.fraction,
-                format_figures(stretch.figures),
-                stretch.seconds,
-                stretch.figures[0].samples / stretch.seconds,
-            )
+        log.info(
+            " %s-Minibatch[%4d-%4d, %.2f%%]: %s; time = %.4fs; samplesPerSecond = %.1f",
+            self._name(stretch.epoch),
+            stretch.first,
+            stretch.last,
+            100 * stretch.fraction,
+            format_figures(stretch.figures),
+            stretch.seconds,
+            stretch.figures[0].samples / stretch.seconds,
+        )
 
     def epoch_trained(self, report: EpochReport) -> None:
         name, ranks = self._name(report.plan.epoch), len(report.efforts)

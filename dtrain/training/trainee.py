@@ -17,6 +17,7 @@ from dtrain.program.minibatch import Minibatch
 from dtrain.training.adaptation import Adaptation
 from dtrain.training.checkpoint import RankState
 from dtrain.training.gradient_check import GradientCheck
+from dtrain.training.probe import Probe
 from dtrain.training.progress import Plan
 from dtrain.training.rules import RULES
 from dtrain.training.settings import SGDSettings
@@ -36,7 +37,8 @@ class Trainee:
         parallel_settings: ParallelSettings,
         backend: Backend,
         communicator: Communicator,
-        adaptation: Adaptation | None = None,
+        adaptation: Adaptation | None,
+        probe: Probe,
     ) -> None:
         self.network, self.reported, self.adaptation = network, reported, adaptation
         self._settings, self._backend, self._communicator = settings, backend, communicator
@@ -47,11 +49,13 @@ class Trainee:
 
         elementwise = settings.update.is_elementwise and all(node.operation != "SparseInputValue" for node in nodes)
         self.parallelism = Parallelism(parallel_settings, communicator, backend, elementwise)
-        self.engine = engine = Engine(network, backend, criterion, self.parallelism.allocate)
+        probed = probe.backend(backend)
+        self.engine = engine = Engine(network, probed, criterion, self.parallelism.allocate)
         self.parallelism.attach(engine)
+        probe.attach(engine)
         scales_and_biases = [operand for node in self._normalizations for operand in node.operands[1:3]]
         exempt = [] if settings.update.l2_on_normalization else scales_and_biases
-        self.updater = Updater(engine, backend, settings.update, self.parallelism.allocate, exempt)
+        self.updater = Updater(engine, probed, settings.update, self.parallelism.allocate, exempt)
 
         self._check: GradientCheck | None = None
         self._make_step(settings.dropout_rates.at(1))

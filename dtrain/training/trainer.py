@@ -22,9 +22,10 @@ from dtrain.training.epoch import EpochPass, Surroundings
 from dtrain.training.evaluation import EvaluationSettings, evaluate
 from dtrain.training.figures import Figure, format_figures
 from dtrain.training.model_files import ModelFiles
-from dtrain.training.observer import Effort, EpochReport, Observer
+from dtrain.training.observer import Effort, EpochReport, Observer, Position
 from dtrain.training.planning import Planner
 from dtrain.training.precomputation import precompute
+from dtrain.training.probe import Probe
 from dtrain.training.progress import Plan, Progress
 from dtrain.training.resuming import Start
 from dtrain.training.settings import SGDSettings
@@ -49,6 +50,7 @@ class Training:
     adaptation: Adaptation | None = None
     alarms: Alarms = field(default_factory=Alarms)
     observers: Sequence[Observer] = ()
+    probe: Probe = field(default_factory=Probe)
 
 
 def train(training: Training, start: Start) -> None:
@@ -63,9 +65,8 @@ def train(training: Training, start: Start) -> None:
         if node.value is not None:
             node.value = node.value.astype(training.backend.dtype, copy=False)
 
-    trainee = Trainee(
-        network, reported, settings, training.parallel_settings, training.backend, communicator, training.adaptation
-    )
+    backend, adaptation, probe = training.backend, training.adaptation, training.probe
+    trainee = Trainee(network, reported, settings, training.parallel_settings, backend, communicator, adaptation, probe)
     remark_on_network(reported[0], trainee.engine.trained, settings)
     trainer = _Trainer(training, trainee)
     if precomputed or start.network is None:
@@ -91,8 +92,9 @@ class _Trainer:
 
         feed = bind_inputs(training.reader, trainee.inputs)
         self._planner = Planner(self._settings, feed.lanes, self._try)
+        alarms, observers, probe = training.alarms, training.observers, training.probe
         self._surroundings = Surroundings(
-            trainee, feed, self._settings, self._communicator, training.alarms, training.observers, self._interrupt
+            trainee, feed, self._settings, self._communicator, alarms, observers, probe, self._interrupt
         )
         self._validation = None
         if training.validation_reader:
@@ -101,6 +103,8 @@ class _Trainer:
 
     def run(self, start: Start) -> None:
         interrupted = self._restore(start)
+        if not interrupted:
+            self._report_start(Position(self._progress.epochs_done + 1))
         if self._settings.max_epochs == 0:
             self._save_epoch()
         while self._progress.epochs_done < self._settings.max_epochs:
@@ -137,6 +141,10 @@ class _Trainer:
             return first | own.only(groups=["statistics"], facts=["attributes"])
         return first | own
 
+    def _report_start(self, position: Position) -> None:
+        for observer in self._training.observers:
+            observer.training_started(position)
+
     def _plan_epoch(self) -> bool:
         """Choose the next epoch's rate and size, and say whether the rate is still worth training at."""
         progress, least = self._progress, self._settings.least_rate
@@ -170,6 +178,9 @@ class _Trainer:
             self._communicator.on_first_rank(lambda: self._files.roll_back(plan.epoch, checkpoint))
         else:
             self._save_epoch()
+        if verdict.roll_back:
+            for observer in self._training.observers:
+                observer.rolled_back(self._progress.epochs_done)
         return not verdict.finish
 
     def _train(self, plan: Plan, interrupted: list[RankState]) -> list[Figure]:
@@ -179,12 +190,14 @@ class _Trainer:
         if interrupted:
             epoch_pass.resume(interrupted)
             interrupted.clear()
+            self._report_start(epoch_pass.position())
         figures = epoch_pass.run()
         efforts = [Effort(**effort) for effort in self._communicator.gather_all(asdict(epoch_pass.effort()))]
         self._progress.epochs_done = plan.epoch
         self._progress.samples_seen += figures[0].samples
+        report = EpochReport(plan, figures, epoch_pass.samples_done, self._progress.samples_seen, efforts)
         for observer in self._training.observers:
-            observer.epoch_trained(EpochReport(plan, figures, self._progress.samples_seen, efforts))
+            observer.epoch_trained(report)
         if not self._has_trained and self._communicator.rank == 0:
             self._trainee.updater.warn_of_concerns(self._trainee.step.sparse_parameters)
         self._has_trained = True

@@ -19,7 +19,7 @@ VERSION_1 = Path(__file__).parent / "version_1"
 
 
 def names(folder):
-    return sorted(path.name.removeprefix("model") for path in folder.iterdir())
+    return sorted(path.name.removeprefix("model") for path in folder.iterdir() if path.suffix != ".jsonl")
 
 
 def stop_after(job, minibatches, *arguments):

@@ -72,7 +72,7 @@ def test_a_rollback_recovers_from_divergence_and_overrules_the_schedule(job, tmp
 
 def test_a_rollback_that_cannot_change_the_rate_ends_with_the_best_model(job, tmp_path):
     job(sgd(f"maxEpochs=50; learningRatesPerMB=3; {ADJUSTED.format(1)}")).succeeded()
-    last = max(int(path.suffix[1:]) for path in tmp_path.glob("out/model.*") if path.suffix != ".ckp")
+    last = max(int(path.suffix[1:]) for path in tmp_path.glob("out/model.*") if path.suffix[1:].isdecimal())
     np.testing.assert_array_equal(values(tmp_path / "out/model"), values(tmp_path / f"out/model.{last}"))
 
 
