@@ -30,10 +30,10 @@ def build(setting: Setting, *, expect_trained: bool = False) -> Network:
         raise explained(error) from None
     if expect_trained and (untrained := [node.name for node in network if node in graph.random]):
         logger.warning(
-            "%s: command '%s' uses the network of %s, not a model file, and its random weights (such as '%s') are "
+            "%s: %s uses the network of %s, not a model file, and its random weights (such as '%s') are "
             "untrained. Move the builder into the training command, or load a model with BS.Network.Load.",
             setting.location,
-            setting.owner.name,
+            f"command '{setting.owner.name}'" if setting.owner.parent else "the evaluator",
             setting.key,
             untrained[0],
         )
