@@ -107,6 +107,9 @@ class Symbol:
     def __neg__(self) -> "Symbol":
         return self.function.emit(self.type, f"fneg {self}") if self.type.is_real else 0 - self
 
+    def __invert__(self) -> "Symbol":
+        return self ^ -1
+
     def __lt__(self, other: "Number") -> "Symbol":
         return self._compare("olt", "slt", other)
 
@@ -325,4 +328,4 @@ def _literal(number: float, element: str) -> str:
         exact = ctypes.c_float(number).value if element == "float" else float(number)
         return f"0x{struct.pack('>d', exact).hex().upper()}"
     half = 1 << (kind.bits - 1)
-    return str(int(number)) if kind.bits == 1 else str((int(number) + half) % (2 * half) - half)
+    return str(int(number) & 1) if kind.bits == 1 else str((int(number) + half) % (2 * half) - half)

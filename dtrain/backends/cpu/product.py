@@ -10,7 +10,7 @@ Sizes and strides are arguments, so the kernel is compiled once for each precisi
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,16 @@ def generate_product(kernel: Product, dtype: np.dtype[Any]) -> Generated | None:
 @cache
 def _function(dtype: np.dtype[Any]) -> KernelFunction:
     return _Generator(dtype).generate()
+
+
+class _Panel(NamedTuple):
+    """`depth` rows of `width` columns of the right operand, and their packed copy, `vectors` registers wide."""
+
+    source: Symbol
+    packed: Symbol
+    vectors: int
+    width: Symbol
+    depth: Symbol
 
 
 class _Generator:
@@ -101,9 +111,11 @@ class _Generator:
             target = self._at(self._block, row // _TILE_ROWS * stride)
             lines = self._at(source, row * self._left_down), self._left_down, height - row
             self._interleave(*lines, _TILE_ROWS, depth, target, _TILE_ROWS)
-        with f.when(along_rows ^ 1), f.loop(0, depth) as step:
+        with f.when(~along_rows), f.loop(0, depth) as step:
             line, target = self._at(source, step * self._left_across), self._at(self._block, step * _TILE_ROWS)
             whole = height // _TILE_ROWS
+            with f.loop(0, height, self._line) as row:
+                f.prefetch(line, self._left_across * 4 + row, f.element)
             with f.loop(0, whole) as tile:
                 f.store(target, tile * stride, f.load(line, tile * _TILE_ROWS, f.element, _TILE_ROWS))
             with f.when(height % _TILE_ROWS > 0):
@@ -118,6 +130,8 @@ class _Generator:
         lines = [self._at(source, f.minimum(present - 1, lane) * stride) for lane in range(lanes)]
         whole = depth - depth % 4
         with f.loop(0, whole, 4) as k:
+            if lanes == _TILE_ROWS:  # the lines that come next, each in turn
+                f.prefetch(source, (k // 4 % lanes + 2 * lanes) * stride + k, f.element)
             quads = [f.load(line, k, f.element, 4) for line in lines]
             if lanes == 8:
                 quads = [f.shuffle(low, high, range(8)) for low, high in zip(quads[:4], quads[4:], strict=True)]
@@ -151,74 +165,85 @@ class _Generator:
             source = self._at(self._right, start * self._right_down + column * self._right_across)
             kept = self._at(f.kept, start * (self._n + f.lanes) + column * depth)
             panel = f.select(f.is_keeping, kept, self._scratch_panel)
+            target = self._at(self._result, row * self._result_down + column)
             for count in range(1, _TILE_VECTORS + 1):
                 with f.when(vectors.equals(count)):
-                    with f.when(f.is_repeat ^ 1):
-                        self._pack_right(source, width, depth, panel, count)
-                    with f.loop(0, (height + (_TILE_ROWS - 1)) // _TILE_ROWS) as tile:
-                        top = tile * _TILE_ROWS
-                        target = self._at(self._result, (row + top) * self._result_down + column)
-                        ahead = self._next_panel_share(tile, source, kept, width, depth)
-                        sums = self._multiply(tile, panel, depth, count, target, *ahead)
-                        self._write(sums, target, height - top, width, start > 0)
+                    self._tiles(_Panel(source, panel, count, width, depth), target, height, start > 0)
             next_column.value = column + width
 
-    def _pack_right(self, source: Symbol, width: Symbol, depth: Symbol, panel: Symbol, vectors: int) -> None:
-        f, step = self._function, vectors * self._function.lanes
+    def _tiles(self, panel: _Panel, target: Symbol, height: Symbol, adds: Symbol) -> None:
+        f = self._function
+
+        def tile(number: Symbol, packs: bool) -> None:
+            corner = self._at(target, number * _TILE_ROWS * self._result_down)
+            sums = self._multiply(number, panel, corner, packs)
+            self._write(sums, corner, height - number * _TILE_ROWS, panel.width, adds)
+
+        # Where packing is a plain copy, the first tile does it on the way, in the shadow of its arithmetic.
+        on_the_way = ~f.is_repeat & ~self._right_down.equals(1) & (panel.width % f.lanes).equals(0)
+        with f.when(on_the_way):
+            tile(f.integer(0), packs=True)
+        with f.when(~on_the_way & ~f.is_repeat):
+            self._pack_right(panel)
+        with f.loop(on_the_way.converted("i64"), (height + (_TILE_ROWS - 1)) // _TILE_ROWS) as number:
+            tile(number, packs=False)
+
+    def _pack_right(self, panel: _Panel) -> None:
+        f, step = self._function, panel.vectors * self._function.lanes
         along_columns = self._right_down.equals(1)
         with f.when(along_columns), f.loop(0, step, f.lanes) as place:
-            lines = self._at(source, place * self._right_across), self._right_across, width - place
-            self._interleave(*lines, f.lanes, depth, self._at(panel, place), step)
-        with f.when(along_columns ^ 1), f.loop(0, depth) as k:
+            lines = self._at(panel.source, place * self._right_across), self._right_across, panel.width - place
+            self._interleave(*lines, f.lanes, panel.depth, self._at(panel.packed, place), step)
+        with f.when(~along_columns), f.loop(0, panel.depth) as k:
             for column in range(0, step, f.lanes):
-                mask = f.first_lanes(width - column, f.lanes) if column + f.lanes == step else None
-                f.store(
-                    panel, k * step + column, f.load(source, k * self._right_down + column, f.element, f.lanes, mask)
-                )
+                mask = f.first_lanes(panel.width - column, f.lanes) if column + f.lanes == step else None
+                vector = f.load(panel.source, k * self._right_down + column, f.element, f.lanes, mask)
+                f.store(panel.packed, k * step + column, vector)
 
-    def _next_panel_share(
-        self, tile: Symbol, source: Symbol, kept: Symbol, width: Symbol, depth: Symbol
-    ) -> tuple[Symbol, Symbol]:
+    def _next_panel_share(self, tile: Symbol, panel: _Panel) -> tuple[Symbol, Symbol]:
         """Where this tile starts to prefetch the next panel, and how far it moves in each round of its loop."""
-        f, rounds, full = self._function, depth // _UNROLL, _TILE_VECTORS * self._function.lanes
-        following, along_columns = self._at(source, width * self._right_across), self._right_down.equals(1)
+        f, rounds, full = self._function, panel.depth // _UNROLL, _TILE_VECTORS * self._function.lanes
+        following, along_columns = self._at(panel.source, panel.width * self._right_across), self._right_down.equals(1)
         # A row of a panel lies in two cache lines that the one before it has not brought in.
         of_rows = tile // 2 * rounds * self._right_down + (full - 1) - tile % 2 * self._line
         start = self._at(following, f.select(along_columns, tile * self._right_across, of_rows))
         stride = f.select(along_columns, f.integer(_UNROLL), self._right_down)
         tiles = f.select(along_columns, f.integer(full), 2 * _UNROLL)
-        start = f.select(f.is_repeat, self._at(kept, width * depth + tile * rounds * self._line), start)
-        stride = f.select(f.is_repeat, f.integer(self._line), stride)
+        when_packed = self._at(panel.packed, panel.width * panel.depth + tile * rounds * self._line)
+        start, stride = f.select(f.is_repeat, when_packed, start), f.select(f.is_repeat, f.integer(self._line), stride)
         is_needed = tile < f.select(f.is_repeat, f.integer(full * _UNROLL // self._line), tiles)
-        return f.select(is_needed, start, source), f.select(is_needed, stride, 0)
+        return f.select(is_needed, start, panel.source), f.select(is_needed, stride, 0)
 
-    def _multiply(
-        self, tile: Symbol, panel: Symbol, depth: Symbol, vectors: int, target: Symbol, ahead: Symbol, stride: Symbol
-    ) -> list[list[Symbol]]:
-        f = self._function
-        sums = [[Variable(f.constant(0, f.element, f.lanes)) for _ in range(vectors)] for _ in range(_TILE_ROWS)]
-        left, right = Variable(self._at(self._block, tile * self._tile_stride(depth))), Variable(panel)
-        prefetched = Variable(ahead)
+    def _multiply(self, tile: Symbol, panel: _Panel, corner: Symbol, packs: bool) -> list[list[Symbol]]:
+        f, columns = self._function, range(0, panel.vectors * self._function.lanes, self._function.lanes)
+        sums = [[Variable(f.constant(0, f.element, f.lanes)) for _ in columns] for _ in range(_TILE_ROWS)]
+        left, right = Variable(self._at(self._block, tile * self._tile_stride(panel.depth))), Variable(panel.packed)
+        ahead, stride = self._next_panel_share(tile, panel)
+        source, prefetched = Variable(panel.source), Variable(ahead)
         for row in range(_TILE_ROWS, 2 * _TILE_ROWS):  # the next tile of the result
-            for column in {0, vectors * f.lanes - 1}:
-                f.prefetch(target, self._result_down * row + column, f.element)
+            for column in (0, columns.stop - 1):
+                f.prefetch(corner, self._result_down * row + column, f.element)
 
-        def steps(count: int) -> None:
+        def step() -> None:
             a, b = left.value, right.value
-            for k in range(count):
-                across = [f.load(b, (k * vectors + vector) * f.lanes, f.element, f.lanes) for vector in range(vectors)]
-                for row, row_sums in enumerate(sums):
-                    factor = f.load(a, k * _TILE_ROWS + row, f.element)
-                    for total, vector in zip(row_sums, across, strict=True):
-                        total.value = f.intrinsic("fma", factor, vector, total.value)
-            left.value, right.value = self._at(a, count * _TILE_ROWS), self._at(b, count * vectors * f.lanes)
+            across = [f.load(source.value if packs else b, column, f.element, f.lanes) for column in columns]
+            if packs:
+                source.value = self._at(source.value, self._right_down)
+                for column, vector in zip(columns, across, strict=True):
+                    f.store(b, column, vector)
+            for row, row_sums in enumerate(sums):
+                factor = f.stretched(f.load(a, row, f.element), f.lanes)
+                for total, vector in zip(row_sums, across, strict=True):
+                    total.value = f.intrinsic("fma", factor, vector, total.value)
+            left.value, right.value = self._at(a, _TILE_ROWS), self._at(b, columns.stop)
 
-        with f.loop(0, depth // _UNROLL):
+        with f.loop(0, panel.depth // _UNROLL):
             f.prefetch(prefetched.value, 0, f.element, level=2)
             prefetched.value = self._at(prefetched.value, stride)
-            steps(_UNROLL)
-        with f.loop(0, depth % _UNROLL):
-            steps(1)
+            for _ in range(_UNROLL):
+                step()
+        with f.loop(0, panel.depth % _UNROLL):
+            step()
         return [[total.value for total in row_sums] for row_sums in sums]
 
     def _write(self, sums: list[list[Symbol]], target: Symbol, height: Symbol, width: Symbol, adds: Symbol) -> None:
@@ -237,5 +262,5 @@ class _Generator:
                     for row in range(_TILE_ROWS):
                         write_row(row, None, add)
                 for row in range(_TILE_ROWS):
-                    with f.when((is_whole ^ 1) & (height > row)):
+                    with f.when(~is_whole & (height > row)):
                         write_row(row, edge, add)
