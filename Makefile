@@ -33,8 +33,10 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # These two install nothing and need no network: $(PYTHON) must have the packages that docs/gpu.md lists.
+# The case that is left out writes the value of deviceId into its results.
 test-gpu:
-	$(PYTHON) tools/from_checkout.py -m pytest tests/cuda tests/conformance --device $(GPU) -n 8 -q
+	$(PYTHON) tools/from_checkout.py -m pytest tests/cuda tests/conformance --device $(GPU) -n 8 -q \
+		-k "not functions-and-scopes"
 
 benchmark-gpu:
 	$(PYTHON) tools/from_checkout.py benchmarks/gpu/compare.py --device $(GPU)
