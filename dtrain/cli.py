@@ -19,6 +19,7 @@ _SUBCOMMANDS = {
     "config": ("configFile=FILE ...", "print the merged job, with where each value came from"),
     "export": ("MODEL OUT [NODE ...]", "write a model as OUT.onnx, OUT.npz or OUT.safetensors"),
     "info": ("MODEL", "list a model's nodes, shapes and parameter counts"),
+    "report": ("RUN... [output=FILE]", "write an HTML page of trainings' curves and times"),
 }
 _SUBCOMMAND_LINES = "\n".join(f"  {f'{name} {usage}':<29} {text}" for name, (usage, text) in _SUBCOMMANDS.items())
 

@@ -1,0 +1,97 @@
+"""A metrics file read back: the curves of one training, and where its ranks' time went."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dtrain.errors import DtrainError, Location
+from dtrain.files import read_text
+from dtrain.monitoring.records import VERSION, Record, parse_record
+from dtrain.training.observer import Effort
+
+# The epochs done and a value, which is NaN where there was none.
+Point = tuple[float, float]
+KINDS_WITH_FIGURES = ("interval", "epoch", "validation")
+
+
+@dataclass
+class Shift:
+    """Consecutive epochs on one number of ranks, with each rank's latest host and its effort in them all."""
+
+    first: int
+    last: int
+    hosts: list[str]
+    efforts: list[Effort]
+
+
+@dataclass
+class History:
+    """`figures[name][kind]` and `pace[kind]` are curves, by the kind of record."""
+
+    name: str
+    max_epochs: int = 0
+    samples: float = 0
+    seconds: float = 0.0
+    restarts: int = 0
+    rollbacks: int = 0
+    figures: dict[str, dict[str, list[Point]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    pace: dict[str, list[Point]] = field(default_factory=lambda: defaultdict(list))
+    rates: list[Point] = field(default_factory=list)
+    shifts: list[Shift] = field(default_factory=list)
+
+    @property
+    def epochs(self) -> int:
+        return self.shifts[-1].last if self.shifts else 0
+
+    def add(self, record: Record) -> None:
+        kind, done = record["kind"], record["epoch"] - 1 + float(record.get("fraction", 1))
+        if kind == "start":
+            self.max_epochs = int(record["max_epochs"])
+            self.restarts += done > 0
+        self.rollbacks += kind == "rollback"
+        if kind in KINDS_WITH_FIGURES:
+            for name, mean in record["figures"].items():
+                self.figures[name][kind].append((done, _real(mean)))
+        if kind in ("interval", "epoch"):
+            self.pace[kind].append((done, _real(record["samples_per_second"])))
+        if kind == "epoch":
+            self.samples += float(record["samples"])
+            self.seconds += float(record["seconds"])
+            self.rates.append((done, _real(record["learning_rate_per_sample"])))
+            self._add_efforts(record["epoch"], record["ranks"])
+
+    def _add_efforts(self, epoch: int, ranks: list[dict[str, Any]]) -> None:
+        if not self.shifts or len(self.shifts[-1].efforts) != len(ranks):
+            self.shifts.append(Shift(epoch, epoch, [], [Effort()] * len(ranks)))
+        shift = self.shifts[-1]
+        shift.last, shift.hosts = epoch, [str(rank["host"]) for rank in ranks]
+        shift.efforts = [
+            earlier
+            + Effort(rank["reading"], rank["computing"], rank["exchanging"], rank["waiting"], rank["bytes_sent"])
+            for earlier, rank in zip(shift.efforts, ranks, strict=True)
+        ]
+
+
+def read_history(path: Path, name: str) -> History:
+    """Lines that are not records are passed over: the job may be writing one, or have crashed in it."""
+    history, is_empty = History(name), True
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not (record := parse_record(line)):
+            continue
+        place, is_empty = Location(str(path), number), False
+        if record["version"] > VERSION:
+            raise DtrainError(f"these metrics have version {record['version']}, and need a newer dtrain", place)
+        try:
+            history.add(record)
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            problem = f"lacks the field {error}" if isinstance(error, KeyError) else "has a field of the wrong type"
+            raise DtrainError(f"this record {problem}", place) from None
+    if is_empty:
+        raise DtrainError("this file holds no metrics of dtrain", Location(str(path)))
+    return history
+
+
+def _real(value: float | None) -> float:
+    return math.nan if value is None else float(value)
