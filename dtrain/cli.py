@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 
 # Each is the module of that name in dtrain/commands/, imported when it is used, with its arguments and its purpose.
 _SUBCOMMANDS = {
+    "check": ("configFile=FILE ...", "find a job's mistakes and its size, without running it"),
     "config": ("configFile=FILE ...", "print the merged job, with where each value came from"),
+    "doctor": ("[KEY=VALUE ...]", "report on the hosts and their network; start it as you would a job"),
     "export": ("MODEL OUT [NODE ...]", "write a model as OUT.onnx, OUT.npz or OUT.safetensors"),
     "info": ("MODEL", "list a model's nodes, shapes and parameter counts"),
     "report": ("RUN... [output=FILE]", "write an HTML page of trainings' curves and times"),

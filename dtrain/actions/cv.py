@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dtrain.actions.context import Context
-from dtrain.actions.test import measure, reported_nodes
+from dtrain.actions.rehearsal import Rehearsal
+from dtrain.actions.test import check_testing, measure, reported_nodes
 from dtrain.config import Block
 from dtrain.data import Purpose
 from dtrain.formats import load_model
+from dtrain.formats.drafts import model_exists
+from dtrain.network import Network
 from dtrain.training.figures import Figure
 
 log = logging.getLogger(__name__)
@@ -26,10 +29,7 @@ class TestedModel:
 
 
 def run(block: Block, context: Context) -> None:
-    final, epochs = block.path("modelPath"), _epochs(block)
-    pause = block.real("sleepTimeBetweenRuns", 0.0)
-    if not 0 <= pause < math.inf:
-        raise block.require("sleepTimeBetweenRuns").error("this must be a number of seconds, 0 or more")
+    final, epochs, pause = block.path("modelPath"), _epochs(block), _pause(block)
     reader = context.reader(block.block("reader"), Purpose.TEST)
     tested = []
     for path in _models(final, epochs, context):
@@ -42,6 +42,23 @@ def run(block: Block, context: Context) -> None:
         raise block.require("modelPath").error("neither this model nor any of the listed epochs' models exists")
     context.results.extend(tested)
     _show_best(tested)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    def first_model() -> Network:
+        final, epochs = block.path("modelPath"), _epochs(block)
+        path = next(_models(final, epochs, rehearsal.context), final)
+        return load_model(path, block.require("modelPath").location)
+
+    rehearsal.settings(block, lambda: _pause(block))
+    check_testing(block, rehearsal, rehearsal.network(block, first_model), strict=True)
+
+
+def _pause(block: Block) -> float:
+    pause = block.real("sleepTimeBetweenRuns", 0.0)
+    if not 0 <= pause < math.inf:
+        raise block.require("sleepTimeBetweenRuns").error("this must be a number of seconds, 0 or more")
+    return pause
 
 
 def _epochs(block: Block) -> range:
@@ -63,11 +80,11 @@ def _models(final: Path, epochs: range, context: Context) -> Iterator[Path]:
     stand_ins = [final]
     for epoch in epochs:
         path = Path(f"{final}.{epoch}")
-        if context.communicator.broadcast(path.exists()):
+        if context.communicator.broadcast(model_exists(path)):
             yield path
             continue
         log.info("Model %s does not exist.", path)
-        if stand_ins and context.communicator.broadcast(stand_ins.pop().exists()):
+        if stand_ins and context.communicator.broadcast(model_exists(stand_ins.pop())):
             yield final
 
 

@@ -3,6 +3,7 @@
 import logging
 
 from dtrain.actions.context import Context
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.builders import BRAINSCRIPT_KEYS, find_builder
 from dtrain.builders.mel import run_script
 from dtrain.builders.mel.models import write_model
@@ -21,3 +22,10 @@ def run(block: Block, context: Context) -> None:
         logger.info("%s exists, so there is nothing to do; makeMode=false builds it again.", path)
     else:
         write_model(builder.build(), path, context.dtype)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    unfinished = len(rehearsal.unfinished)
+    rehearsal.attempt(block, lambda: run(block, rehearsal.context))
+    if len(rehearsal.unfinished) > unfinished:
+        rehearsal.promise_any_model()

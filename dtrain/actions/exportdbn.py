@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from dtrain.actions.context import Context
 from dtrain.actions.networks import saved_network
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.formats import dbn
 from dtrain.formats.dbn import Dbn, Floats, Layer, write_dbn
@@ -20,6 +22,16 @@ _NORMALIZATION = "PerDimMeanVarNormalization"
 
 
 def run(block: Block, context: Context) -> None:
+    target, stack = _convert(block, context)
+    write_dbn(stack, target)
+    log.info("Wrote %d layers to %s", len(stack.layers), target)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    rehearsal.attempt(block, lambda: _convert(block, rehearsal.context))
+
+
+def _convert(block: Block, context: Context) -> tuple[Path, Dbn]:
     target, network = block.output_path("dbnModelPath"), saved_network(block, context)
     error = next((node for node in network.in_name_order() if node.operation == "ClassificationError"), None)
     if error is None:
@@ -29,8 +41,7 @@ def run(block: Block, context: Context) -> None:
     with np.errstate(divide="ignore"):
         deviation = 1 / inverse
     frame = _frame_size(deviation)
-    write_dbn(Dbn(mean[:frame], deviation[:frame], _with_kinds(layers), _priors(network)), target)
-    log.info("Wrote %d layers to %s", len(layers), target)
+    return target, Dbn(mean[:frame], deviation[:frame], _with_kinds(layers), _priors(network))
 
 
 def _layers(node: Node) -> tuple[list[Layer], Node]:

@@ -9,6 +9,7 @@ from dtrain.builders import find_builder
 from dtrain.config import Block
 from dtrain.errors import DtrainError, Location, suggestion
 from dtrain.formats import load_model
+from dtrain.formats.drafts import model_exists
 from dtrain.network import Network, Node
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ def saved_or_built_network(block: Block, context: Context) -> Network:
 
         return brainscript.build(builder.setting, expect_trained=True)
     if path is not None:
-        if path.exists():
+        if model_exists(path):
             return saved_network(block, context)
         log.warning("The model '%s' does not exist. Using the untrained network of %s.", path, builder.key)
     return builder.build()

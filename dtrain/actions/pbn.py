@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from dtrain.actions.context import Context
 from dtrain.actions.networks import saved_network
-from dtrain.actions.test import reported_nodes
+from dtrain.actions.rehearsal import Rehearsal
+from dtrain.actions.test import check_testing, reported_nodes
 from dtrain.compiler.lower import computed_for
 from dtrain.config import Block
 from dtrain.data import Epoch, Feed, Purpose, bind_inputs
@@ -51,6 +52,15 @@ def run(block: Block, context: Context) -> None:
         save_model(network, target)
     communicator.barrier()
     log.info("Saved the model as '%s'.", target)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    rehearsal.settings(block, lambda: _minibatches_per_node(block))
+    target = rehearsal.attempt(block, lambda: _target(block))
+    network = rehearsal.network(block, lambda: saved_network(block, rehearsal.context))
+    check_testing(block, rehearsal, network)
+    if target and network is not None:
+        save_model(network, target)
 
 
 def _minibatches_per_node(block: Block) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dtrain.actions.context import Context
 from dtrain.actions.networks import saved_network
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.files import replacing
 from dtrain.formats.dot import dot_source
@@ -22,8 +23,7 @@ _VARIABLES = {"<IN>": "DTRAIN_PLOT_IN", "<OUT>": "DTRAIN_PLOT_OUT"}
 
 
 def run(block: Block, context: Context) -> None:
-    source = block.output_path("outputDotFile", None) or Path(f"{block.path('modelPath')}.dot")
-    picture, command = block.output_path("outputFile", None), block.text("renderCmd", "")
+    source, picture, command = _read_settings(block)
     text = dot_source(saved_network(block, context))
     with replacing(source) as file:
         file.write(text.encode(errors="replace"))
@@ -42,6 +42,17 @@ def run(block: Block, context: Context) -> None:
             _render(f"dot -T{shlex.quote(picture.suffix[1:].lower() or 'png')} -o<OUT> <IN>", source, picture)
         else:
             log.warning("%s is not drawn, because Graphviz's 'dot' is not on the PATH.", picture)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    rehearsal.settings(block, lambda: _read_settings(block))
+    rehearsal.attempt(block, lambda: saved_network(block, rehearsal.context))
+
+
+def _read_settings(block: Block) -> tuple[Path, Path | None, str]:
+    """Where the source and the picture go, and the command that draws it."""
+    source = block.output_path("outputDotFile", None) or Path(f"{block.path('modelPath')}.dot")
+    return source, block.output_path("outputFile", None), block.text("renderCmd", "")
 
 
 def _render(command: str, source: Path, picture: Path | None) -> int:

@@ -1,11 +1,19 @@
-"""The values of `action`. Each is a module of this package with `run(block, context)`, imported when it is used."""
+"""The values of `action`. Each is a module of this package with `run(block, context)`, imported when it is used.
+
+A module's `check(block, rehearsal)` reads all that its `run` does, through the same functions, but writes nothing.
+An action that writes only models and dumps needs none, since a rehearsal keeps those off the disk.
+"""
 
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dtrain.actions.context import Context
 from dtrain.config import Block
+
+if TYPE_CHECKING:
+    from dtrain.actions.rehearsal import Rehearsal
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,13 @@ class Action:
 
     def run(self, block: Block, context: Context) -> None:
         importlib.import_module(f"{__package__}.{self.module}").run(block, context)
+
+    def check(self, block: Block, rehearsal: "Rehearsal") -> None:
+        module = importlib.import_module(f"{__package__}.{self.module}")
+        if hasattr(module, "check"):
+            module.check(block, rehearsal)
+        else:
+            rehearsal.attempt(block, lambda: module.run(block, rehearsal.context))
 
 
 _TRAIN = Action("train", on_all_ranks=True, computes=True, trains=True)

@@ -1,9 +1,11 @@
 """`test` and `eval`: a model's criteria on a data set."""
 
 from dtrain.actions.context import Context
+from dtrain.actions.footprint import Work
 from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
-from dtrain.data import IDataReader, Purpose, bind_inputs
+from dtrain.data import Epoch, IDataReader, Purpose, bind_inputs
 from dtrain.engine import Engine
 from dtrain.network import Group, Network, Node
 from dtrain.training.evaluation import EvaluationSettings, evaluate
@@ -15,6 +17,21 @@ def run(block: Block, context: Context) -> None:
     nodes = reported_nodes(block, network)
     reader = context.reader(block.block("reader"), Purpose.TEST)
     context.results.extend(measure(network, nodes, reader, block, context))
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    check_testing(block, rehearsal, rehearsal.network(block, lambda: saved_or_built_network(block, rehearsal.context)))
+
+
+def check_testing(block: Block, rehearsal: Rehearsal, network: Network | None, *, strict: bool = False) -> None:
+    settings = rehearsal.settings(block, lambda: EvaluationSettings.read(block))
+    reader = rehearsal.reader(block, "reader", Purpose.TEST)
+    if network is None:
+        return
+    nodes = rehearsal.settings(block, lambda: reported_nodes(block, network, strict=strict))
+    if nodes and settings:
+        epoch = Epoch(0, settings.epoch_size, settings.minibatch_size)
+        rehearsal.compile(block, Work.of_testing(network, nodes, settings.splitting), reader, epoch)
 
 
 def reported_nodes(block: Block, network: Network, *, strict: bool = False) -> list[Node]:

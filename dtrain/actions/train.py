@@ -3,16 +3,28 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from dtrain.actions.context import Context
+from dtrain.actions.footprint import Work
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.backends import Backend
 from dtrain.builders import find_builder
 from dtrain.config import Block
-from dtrain.data import Purpose
+from dtrain.data import Epoch, Purpose
+from dtrain.engine import Engine
+from dtrain.engine.plan import Request
+from dtrain.formats import load_model, save_model
+from dtrain.formats.drafts import model_exists
 from dtrain.monitoring.settings import MonitorSettings, monitoring
-from dtrain.network import Network
-from dtrain.parallel import read_parallel_settings
+from dtrain.network import Group, Network
+from dtrain.network.nodes.leaves import STATISTICS
+from dtrain.parallel import ParallelSettings, read_parallel_settings
 from dtrain.training.adaptation import Adaptation
+from dtrain.training.criteria import remark_on_network, reported_nodes
 from dtrain.training.figures import Figure
 from dtrain.training.model_files import ModelFiles
 from dtrain.training.observer import EpochReport, Glance, LogObserver, Observer
@@ -22,8 +34,39 @@ from dtrain.training.stopping import Alarms
 from dtrain.training.trainer import Training, train
 
 
+@dataclass(frozen=True)
+class _Options:
+    """All that a training reads from the job, but for its network and its readers."""
+
+    settings: SGDSettings
+    parallel: ParallelSettings
+    files: ModelFiles
+    alarms: Alarms
+    monitors: MonitorSettings
+    make_mode: bool
+
+    @classmethod
+    def read(cls, block: Block, context: Context) -> "_Options":
+        sgd = _sgd_block(block)
+        settings = SGDSettings.read(sgd)
+        if settings.check_gradient and context.dtype.itemsize < 8:
+            raise sgd.require("gradientcheck").error('finite differences need precision="double"')
+        return cls(
+            settings,
+            read_parallel_settings(sgd, context.communicator, context.dtype),
+            ModelFiles(sgd.output_path("modelPath"), settings),
+            Alarms.read(sgd, context.started),
+            MonitorSettings.read(sgd),
+            block.boolean("makeMode", True),
+        )
+
+
 def run(block: Block, context: Context) -> None:
     run_training(block, context, lambda: _build(block, context))
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    check_training(block, rehearsal, lambda: _build(block, rehearsal.context))
 
 
 def run_training(
@@ -33,31 +76,26 @@ def run_training(
     make_adaptation: Callable[[float, Backend], Adaptation] | None = None,
 ) -> None:
     """`make_network` is called only if there is no model to go on from."""
-    sgd, communicator = _sgd_block(block), context.communicator
-    settings = SGDSettings.read(sgd)
-    parallel_settings = read_parallel_settings(sgd, communicator, context.dtype)
-    files, alarms = ModelFiles(sgd.output_path("modelPath"), settings), Alarms.read(sgd, context.started)
-    monitors = MonitorSettings.read(sgd)
-    if settings.check_gradient and context.dtype.itemsize < 8:
-        raise sgd.require("gradientcheck").error('finite differences need precision="double"')
-    warn_of_unread_keys(sgd)
+    options, communicator = _Options.read(block, context), context.communicator
+    settings, files, alarms = options.settings, options.files, options.alarms
+    warn_of_unread_keys(_sgd_block(block))
 
     with alarms.catching_signals(), files.locked() if communicator.rank == 0 else nullcontext():
-        start = find_start(files, settings, communicator, block.boolean("makeMode", True))
+        start = find_start(files, settings, communicator, options.make_mode)
         if start is None:
             return
         reader, validation_reader = block.block("reader"), block.optional_block("cvReader")
-        if reader.boolean("truncated", False) and not settings.truncated:
-            raise reader.require("truncated").error("SGD must see this key too: set it in the command's block")
+        _check_truncation(reader, settings)
         backend, weight = context.backend(block), settings.adaptation_weight
-        with monitoring(monitors, files.final, settings.max_epochs, communicator, context.status_line) as watchers:
+        watching = monitoring(options.monitors, files.final, settings.max_epochs, communicator, context.status_line)
+        with watching as watchers:
             training = Training(
                 network=start.network or make_network(),
                 reader=context.reader(reader, Purpose.TRAIN),
                 validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
                 adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
                 settings=settings,
-                parallel_settings=parallel_settings,
+                parallel_settings=options.parallel,
                 backend=backend,
                 communicator=communicator,
                 files=files,
@@ -70,6 +108,66 @@ def run_training(
                 probe=watchers.probe,
             )
             train(training, start)
+
+
+def check_training(
+    block: Block,
+    rehearsal: Rehearsal,
+    make_network: Callable[[], Network],
+    make_adaptation: Callable[[float, Backend], Adaptation] | None = None,
+) -> None:
+    """A training that is finished is checked as if it were to start again."""
+    context = rehearsal.context
+    options = rehearsal.settings(block, lambda: _Options.read(block, context))
+    start = options and _model_to_resume(options, rehearsal)
+    if start:
+        find_builder(block)  # it has had its use
+        rehearsal.note(f"Training goes on from '{start}', so the network is that of this model.")
+    network = rehearsal.network(block, partial(load_model, start) if start else make_network)
+    reader = rehearsal.reader(block, "reader", Purpose.TRAIN)
+    validation_reader = rehearsal.reader(block, "cvReader", Purpose.TEST) if "cvReader" in block else None
+    if network is None:
+        return
+    for node in network:
+        if node.operation in STATISTICS and node.value is None:
+            node.value = np.ones(node.shape[::-1])  # for the one that precomputation would find
+    reported = options and rehearsal.settings(block, lambda: reported_nodes(network, options.settings))
+    rehearsal.bind(block, validation_reader, reported or network.groups[Group.CRITERION])
+    if not options or not reported:
+        rehearsal.bind(block, reader, network.groups[Group.CRITERION])
+        return
+
+    settings, backend = options.settings, context.backend(block)
+    if reader is not None:
+        rehearsal.attempt(block, lambda: _check_truncation(block.block("reader"), settings))
+    if make_adaptation and settings.adaptation_weight:
+        rehearsal.attempt(block, lambda: make_adaptation(settings.adaptation_weight, backend))
+    trained = Engine(network, backend, reported[0]).trained
+    remark_on_network(reported[0], trained, settings)
+    request = Request(reported, (), reported[0], dict.fromkeys(trained), (), True, max(settings.dropout_rates.values))
+    epoch = Epoch(0, settings.epoch_size, max(settings.minibatch_sizes.values))
+    work = Work(network, request, settings.splitting, len(settings.update.rule.state))
+    rehearsal.compile(block, work, reader, epoch)
+
+    if options.make_mode and model_exists(options.files.final):
+        rehearsal.note(f"'{options.files.final}' exists and makeMode is on, so later commands are checked against it.")
+    elif start or not (options.make_mode and rehearsal.lost_command):  # which may have been to give it its start
+        save_model(network, options.files.final)
+        rehearsal.drafts.number(options.files.final, settings.max_epochs)
+
+
+def _model_to_resume(options: _Options, rehearsal: Rehearsal) -> Path | None:
+    """An epoch's model that an earlier command would write, or that an earlier run has left."""
+    files = options.files
+    if not options.make_mode:
+        return None
+    epochs = (rehearsal.drafts.newest_epoch(files.final), files.newest_epoch())
+    return next((files.model(epoch) for epoch in epochs if epoch is not None and epoch < files.final_epoch), None)
+
+
+def _check_truncation(reader: Block, settings: SGDSettings) -> None:
+    if reader.boolean("truncated", False) and not settings.truncated:
+        raise reader.require("truncated").error("SGD must see this key too: set it in the command's block")
 
 
 @dataclass

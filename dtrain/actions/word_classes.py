@@ -4,10 +4,12 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from dtrain.actions.context import Context
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block, Setting
 from dtrain.errors import DtrainError, Location
 from dtrain.files import replacing
@@ -17,40 +19,71 @@ logger = logging.getLogger(__name__)
 MAX_CLASSES = 10_000_000
 
 
+@dataclass(frozen=True)
+class _Settings:
+    source: Setting
+    begin: bytes
+    end: bytes
+    unknown: bytes
+    size: int
+    class_count: int
+    cutoff: int
+    vocabulary_path: Path
+    mapping_path: Path | None
+    class_paths: list[Path]
+    make_mode: bool
+
+    @classmethod
+    def read(cls, block: Block) -> "_Settings":
+        block.find("printValues")  # CNTK's jobs carry it, to no effect
+        class_count, class_keys = block.count("nbrClass", 0), ("outputWord2Cls", "outputCls2Index")
+        if class_count > MAX_CLASSES:
+            raise block.require("nbrClass").error(f"there may be at most {MAX_CLASSES} classes")
+        for key in class_keys:
+            block.find(key)  # accepted without classes too
+        return cls(
+            source=block.require("inputFile"),
+            begin=_encode(block.text("beginSequence")),
+            end=_encode(block.text("endSequence")),
+            unknown=_encode(block.text("unk", "<unk>")),
+            size=block.count("vocabSize"),
+            class_count=class_count,
+            cutoff=block.count("cutoff", 1),
+            vocabulary_path=block.output_path("outputVocabFile"),
+            mapping_path=block.output_path("outputMappingFile", None),
+            class_paths=[block.output_path(key) for key in class_keys] if class_count else [],
+            make_mode=block.boolean("makeMode", True),
+        )
+
+
 def run(block: Block, context: Context) -> None:
-    block.find("printValues")  # CNTK's jobs carry it, to no effect
-    source = block.require("inputFile")
-    begin, end = (_encode(block.text(key)) for key in ("beginSequence", "endSequence"))
-    size, class_count, cutoff = block.count("vocabSize"), block.count("nbrClass", 0), block.count("cutoff", 1)
-    if class_count > MAX_CLASSES:
-        raise block.require("nbrClass").error(f"there may be at most {MAX_CLASSES} classes")
-    unknown = _encode(block.text("unk", "<unk>"))
-    vocabulary_path, mapping_path = block.output_path("outputVocabFile"), block.output_path("outputMappingFile", None)
-    class_keys = ("outputWord2Cls", "outputCls2Index")
-    for key in class_keys:
-        block.find(key)  # accepted without classes too
-    class_paths = [block.output_path(key) for key in class_keys] if class_count else []
-    if block.boolean("makeMode", True) and _up_to_date([vocabulary_path, *class_paths], source.path()):
-        logger.info(f"The vocabulary {vocabulary_path} is up to date. Set makeMode = false to write it anew.")
+    settings = _Settings.read(block)
+    source, path, class_count = settings.source, settings.vocabulary_path, settings.class_count
+    if settings.make_mode and _up_to_date([path, *settings.class_paths], source.path()):
+        logger.info(f"The vocabulary {path} is up to date. Set makeMode = false to write it anew.")
         return
 
-    counts = Counter(chain.from_iterable(_sentences(source, begin, end)))
-    size = min(size, sum(count > cutoff for count in counts.values()))
+    counts = Counter(chain.from_iterable(_sentences(source, settings.begin, settings.end)))
+    size = min(settings.size, sum(count > settings.cutoff for count in counts.values()))
     if size == 0:
-        raise block.error(f"no word is left of '{source.path()}' with this vocabSize and cutoff = {cutoff}")
-    entries = _most_frequent(counts, size, unknown) if class_count else sorted(counts.items())
+        raise block.error(f"no word is left of '{source.path()}' with this vocabSize and cutoff = {settings.cutoff}")
+    entries = _most_frequent(counts, size, settings.unknown) if class_count else sorted(counts.items())
     classes = _assign_classes([count for _, count in entries], class_count) if class_count else [0] * len(entries)
-    if mapping_path:
-        _write_lines(mapping_path, (word for word, _ in entries))
+    if settings.mapping_path:
+        _write_lines(settings.mapping_path, (word for word, _ in entries))
     if class_count:
-        _write_lines(class_paths[0], (b"%d" % number for number in classes))
-        _write_lines(class_paths[1], (b"%d" % first for first in _first_words(classes, class_count)))
+        _write_lines(settings.class_paths[0], (b"%d" % number for number in classes))
+        _write_lines(settings.class_paths[1], (b"%d" % first for first in _first_words(classes, class_count)))
     lines = (
         b"     %d\t     %d\t%s\t%d" % (index, count, word, classes[index])
         for index, (word, count) in enumerate(entries)
     )
-    _write_lines(vocabulary_path, lines)
-    logger.info(f"Wrote a vocabulary of {len(entries)} words in {class_count} classes to {vocabulary_path}")
+    _write_lines(path, lines)
+    logger.info(f"Wrote a vocabulary of {len(entries)} words in {class_count} classes to {path}")
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    rehearsal.settings(block, lambda: _Settings.read(block))
 
 
 def _encode(text: str) -> bytes:

@@ -10,13 +10,16 @@ from typing import Any, BinaryIO
 from numpy.typing import NDArray
 
 from dtrain.actions.context import Context
+from dtrain.actions.footprint import Work
 from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
-from dtrain.data import Epoch, Purpose, bind_inputs, open_writer, whole_sequences
+from dtrain.data import Epoch, IDataWriter, Purpose, bind_inputs, open_writer, whole_sequences
 from dtrain.engine import Engine
+from dtrain.engine.plan import Request
 from dtrain.files import replacing
 from dtrain.formats.node_text import NodeText, TextFormat
-from dtrain.network import Group, Node
+from dtrain.network import Group, Network, Node
 from dtrain.program.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -26,13 +29,9 @@ Outputs = dict[str, tuple[NDArray[Any], Layout | None]]
 
 
 def run(block: Block, context: Context) -> None:
-    writer_block = block.optional_block("writer")
-    if writer_block is None and not block.text("outputPath", ""):
-        raise block.error("write needs an outputPath, or a writer block")
+    destination = _destination(block)
     network = saved_or_built_network(block, context)
-    nodes = named_nodes(block, "outputNodeNames", network) or network.groups[Group.OUTPUT]
-    if not nodes:
-        raise block.error("the network has no output node; name the nodes to write in outputNodeNames")
+    nodes = _output_nodes(block, network)
     engine = Engine(network, context.backend(block))
     samples = 0
 
@@ -46,11 +45,47 @@ def run(block: Block, context: Context) -> None:
             samples += minibatch.total_samples
             yield {node.name: (step.output(node), step.layout(node)) for node in nodes}
 
-    if writer_block is None:
-        _write_text(block, nodes, minibatches())
+    if isinstance(destination, TextFormat):
+        _write_text(block, destination, nodes, minibatches())
     else:
-        open_writer(writer_block, {node.name: node.size for node in nodes}).write(whole_sequences(minibatches()))
+        _open_writer(destination, nodes).write(whole_sequences(minibatches()))
     log.info("Total Samples Evaluated = %d", samples)
+
+
+def check(block: Block, rehearsal: Rehearsal) -> None:
+    destination = rehearsal.settings(block, lambda: _destination(block))
+    epoch = rehearsal.settings(block, lambda: _epoch(block))
+    network = rehearsal.network(block, lambda: saved_or_built_network(block, rehearsal.context))
+    reader = rehearsal.reader(block, "reader", Purpose.WRITE)
+    if network is None or not (nodes := rehearsal.attempt(block, lambda: _output_nodes(block, network))):
+        return
+    if isinstance(destination, TextFormat):
+        rehearsal.attempt(block, lambda: [NodeText(node, destination) for node in nodes])
+    elif destination:
+        rehearsal.attempt(destination, lambda: _open_writer(destination, nodes))
+    if epoch:
+        rehearsal.compile(block, Work(network, Request((), nodes)), reader, epoch)
+
+
+def _destination(block: Block) -> Block | TextFormat:
+    """The `writer` block, or else the format of the text at `outputPath`."""
+    if writer := block.optional_block("writer"):
+        return writer
+    if not block.text("outputPath", ""):
+        raise block.error("write needs an outputPath, or a writer block")
+    format_block = block.optional_block("format")
+    return TextFormat.read(format_block) if format_block else TextFormat()
+
+
+def _output_nodes(block: Block, network: Network) -> list[Node]:
+    nodes = named_nodes(block, "outputNodeNames", network) or network.groups[Group.OUTPUT]
+    if not nodes:
+        raise block.error("the network has no output node; name the nodes to write in outputNodeNames")
+    return nodes
+
+
+def _open_writer(block: Block, nodes: Sequence[Node]) -> IDataWriter:
+    return open_writer(block, {node.name: node.size for node in nodes})
 
 
 def _epoch(block: Block) -> Epoch:
@@ -60,10 +95,8 @@ def _epoch(block: Block) -> Epoch:
     return Epoch(0, block.count("epochSize", 0), sizes[0])
 
 
-def _write_text(block: Block, nodes: Sequence[Node], minibatches: Iterator[Outputs]) -> None:
+def _write_text(block: Block, text_format: TextFormat, nodes: Sequence[Node], minibatches: Iterator[Outputs]) -> None:
     """Each node goes to a file of its own, unless all go to standard output."""
-    format_block = block.optional_block("format")
-    text_format = TextFormat.read(format_block) if format_block else TextFormat()
     stem = block.text("outputPath")
     texts = {node.name: NodeText(node, text_format) for node in nodes}
     with ExitStack() as stack:

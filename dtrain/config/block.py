@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 from typing import TypeVar
@@ -28,6 +29,14 @@ class Required(Enum):
 
 
 REQUIRED = Required.REQUIRED
+
+
+class SettingError(DtrainError):
+    """A fault in the value of one key."""
+
+    def __init__(self, message: str, setting: "Setting") -> None:
+        super().__init__(message, setting.location)
+        self.setting = setting
 
 
 class Setting:
@@ -65,14 +74,28 @@ class Setting:
         text = self._entry.parts[0].text
         return text.startswith(("[", "{")) or (text.startswith("(") and "=" in text)
 
+    @property
+    def is_replaced(self) -> bool:
+        return self._entry.replaced
+
+    @contextmanager
+    def replaced(self, text: str) -> Iterator[None]:
+        """Gives the key another value for a while, in all blocks that see it."""
+        entry, parts = self._entry, self._entry.parts
+        entry.parts, entry.replaced = [Source(text, (Line(self.location),))], True
+        try:
+            yield
+        finally:
+            entry.parts, entry.replaced = parts, False
+
     def error(self, message: str) -> DtrainError:
         """An error that names the key, its value, and where that came from."""
         text = self.text()
         if "\n" in text or len(text) > 200:
-            return DtrainError(f"{self.key}: {message}", self.location)
+            return SettingError(f"{self.key}: {message}", self)
         origins = "; ".join(f"${used.name}$ is set at {used.location}" for used in self.variables)
         shown = text or '""'
-        return DtrainError(f"{self.key} = {shown}: {message}" + (origins and f" ({origins})"), self.location)
+        return SettingError(f"{self.key} = {shown}: {message}" + (origins and f" ({origins})"), self)
 
     def text(self) -> str:
         return " ".join(part.text for part in self._entry.parts)
@@ -190,6 +213,10 @@ class Block:
     def own_keys(self) -> list[str]:
         """The keys that are set in this very block, in alphabetical order."""
         return [self.table.entries[key].key for key in sorted(self.table.entries)]
+
+    def own_settings(self) -> list[Setting]:
+        """The settings of this very block. They do not count as read, so at the top level they may hold variables."""
+        return [Setting(entry, self) for entry in self.table.entries.values()]
 
     def own_blocks(self) -> list["Block"]:
         entries = (self.table.entries[key] for key in sorted(self.table.entries))

@@ -1,5 +1,6 @@
 """Saving a network in dtrain's model file, and loading one from that or from CNTK's."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dtrain.errors import DtrainError, Location
 from dtrain.formats.binary import read_bytes
+from dtrain.formats.drafts import find_draft, open_drafts
 from dtrain.formats.records import MAXIMUM_NODES, NodeRecord, assemble
 from dtrain.formats.tensors import read_tensors, write_tensors
 from dtrain.network import Group, Network, Node
@@ -31,18 +33,23 @@ def save_model(network: Network, path: Path) -> None:
             arrays[entry["tensor"]] = node.value
         nodes.append(entry)
     groups = {group.value: [node.name for node in network.groups[group]] for group in Group}
-    write_tensors(path, arrays, {"format": FORMAT, "version": VERSION, "nodes": nodes, "groups": groups})
+    document = {"format": FORMAT, "version": VERSION, "nodes": nodes, "groups": groups}
+    if drafts := open_drafts():
+        drafts.keep(path, (arrays, json.dumps(document)))
+    else:
+        write_tensors(path, arrays, document)
 
 
 def load_model(path: Path, named_at: Location | None = None, *, dtype: DTypeLike | None = None) -> Network:
     """The validated network. The file's first bytes tell its format. Values become `dtype`, if that is given."""
-    start = read_bytes(path, named_at, count=9)
-    if start.startswith(_CNTK_START):
+    if draft := find_draft(path):
+        network = _network(draft[0], json.loads(draft[1]), path)
+    elif (start := read_bytes(path, named_at, count=9)).startswith(_CNTK_START):
         from dtrain.formats.cntk.model import load_cntk_model
 
         network = load_cntk_model(path)
     elif start[8:] == b"{":
-        network = _load_own(path)
+        network = _network(*read_tensors(path), path)
     else:
         problem = "the file is empty" if not start else "this is not a model file, or its beginning is damaged"
         raise DtrainError(
@@ -64,9 +71,8 @@ def _entry(node: Node) -> dict[str, Any]:
     return {"name": node.name, "operation": node.operation, "inputs": inputs, "attributes": attributes}
 
 
-def _load_own(path: Path) -> Network:
+def _network(arrays: Mapping[str, NDArray[Any]], document: Any, path: Path) -> Network:
     place = Location(str(path))
-    arrays, document = read_tensors(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise DtrainError("dtrain saved this file, but it is not a model; it may be a checkpoint", place)
     if (version := document.get("version")) != VERSION:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,29 @@ log = logging.getLogger(__name__)
 CPU = -1
 _NO_SUPPORT = "GPU support (CuPy and an NVIDIA driver) is not installed"
 _AUTOMATIC = re.compile(r"auto|all|\*\s*\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    """What a command asks for, on whatever host. `requests` has each local rank's device in turn, None for `auto`."""
+
+    requests: list[int | None]
+    excluded: list[int]
+    requires_gpu: bool
+    is_reference: bool
+    graphs: bool
+    tf32: bool
+
+    @classmethod
+    def read(cls, block: Block) -> "DeviceSettings":
+        return cls(
+            requests=_requests(block),
+            excluded=block.integers("excludedDevices", list[int]()),
+            requires_gpu=block.boolean("requireGPU", False),
+            is_reference=block.choice("backend", {"tuned": False, "reference": True}, False),
+            graphs=block.boolean("cudaGraphs", True),
+            tf32=block.boolean("allowTF32", False),
+        )
 
 
 class Devices:
@@ -37,10 +61,9 @@ class Devices:
 
     def choose(self, block: Block) -> int:
         """The number of this rank's GPU for a command, or CPU."""
-        local_rank = self._communicator.local_rank
-        requests = _requests(block)
-        device = requests[local_rank % len(requests)]
-        if device == CPU or _is_reference(block):
+        local_rank, settings = self._communicator.local_rank, DeviceSettings.read(block)
+        device = settings.requests[local_rank % len(settings.requests)]
+        if device == CPU or settings.is_reference:
             return self._cpu(block, "deviceId asks for the CPU" if device == CPU else "backend=reference has no GPU")
         if self.gpus is None:
             self._cpu(block, _NO_SUPPORT)
@@ -49,8 +72,7 @@ class Devices:
                 self._warned = True
             return CPU
         if device is None:
-            excluded = block.integers("excludedDevices", list[int]())
-            if usable := [gpu for gpu in range(self.gpus) if gpu not in excluded]:
+            if usable := [gpu for gpu in range(self.gpus) if gpu not in settings.excluded]:
                 return usable[local_rank % len(usable)]
             return self._cpu(block, "excludedDevices leaves no GPU" if self.gpus else "no GPU is visible")
         if device >= self.gpus:
@@ -59,9 +81,9 @@ class Devices:
         return device
 
     def backend(self, block: Block) -> Backend:
-        device = self.choose(block)
-        kind = "reference" if _is_reference(block) else "cpu" if device == CPU else "cuda"
-        graphs, tf32 = block.boolean("cudaGraphs", True), block.boolean("allowTF32", False)
+        device, settings = self.choose(block), DeviceSettings.read(block)
+        kind = "reference" if settings.is_reference else "cpu" if device == CPU else "cuda"
+        graphs, tf32 = settings.graphs, settings.tf32
         if (key := (kind, device, graphs, tf32)) not in self._backends:
             self._backends[key] = create_backend(
                 kind, self._dtype, threads=self._threads, device=max(device, 0), graphs=graphs, tf32=tf32
@@ -70,8 +92,8 @@ class Devices:
 
     def show_map(self, block: Block) -> None:
         """Logs each rank's host, device and threads, unless they are as last shown. All ranks call this together."""
-        device = self.choose(block)
-        name = "CPU (reference backend)" if _is_reference(block) else "CPU" if device == CPU else f"GPU {device}"
+        device, settings = self.choose(block), DeviceSettings.read(block)
+        name = "CPU (reference backend)" if settings.is_reference else "CPU" if device == CPU else f"GPU {device}"
         places = self._communicator.gather_all([self._communicator.host, name, self._threads])
         if places == self._shown:
             return
@@ -86,17 +108,12 @@ class Devices:
 
     def _cpu(self, block: Block, reason: str) -> int:
         """CPU, unless the job has forbidden that."""
-        if block.boolean("requireGPU", False):
+        if DeviceSettings.read(block).requires_gpu:
             raise block.require("requireGPU").error(f"{self._communicator.host} would compute on its CPU: {reason}")
         return CPU
 
 
-def _is_reference(block: Block) -> bool:
-    return block.choice("backend", {"tuned": False, "reference": True}, False)
-
-
 def _requests(block: Block) -> list[int | None]:
-    """The device that each local rank asks for, in turn. None is `auto`."""
     if _AUTOMATIC.fullmatch(block.text("deviceId", "") or "auto"):
         return [None]
     setting = block.require("deviceId")

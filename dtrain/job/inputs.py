@@ -26,8 +26,9 @@ class Written:
         self._stems: list[str] = []
         self.any_model = False  # only an edit script knows where it saves
 
-    def add(self, path: Path) -> None:
-        self._stems.append(os.path.realpath(path))
+    def add_outputs(self, task: Task) -> None:
+        self._stems += map(os.path.realpath, output_paths(task))
+        self.any_model |= task.action.module == "edit"
 
     def includes(self, path: Path) -> bool:
         name = os.path.realpath(path)
@@ -43,18 +44,21 @@ def check_inputs(tasks: Sequence[Task], supplied: Supplied) -> None:
     written.any_model = supplied.network is not None
     problems: dict[Path, str] = {}
     for task in tasks:
-        for setting in _needed(task, written, supplied):
-            path = setting.path()
-            if not os.path.exists(path) and not written.includes(path):
-                problem = (
-                    f"command '{task.command}' needs this file, but it does not exist and no earlier command writes it"
-                )
-                problems.setdefault(path, str(setting.error(problem)))
+        for path, problem in missing_inputs(task, written, supplied):
+            problems.setdefault(path, str(problem))
         if task.action.module == "plot" and "renderCmd" in task.block:
             break  # a shell command may write anything
-        _note_outputs(task, written)
+        written.add_outputs(task)
     if problems:
         raise DtrainError("\n".join(problems.values()))
+
+
+def missing_inputs(task: Task, written: Written, supplied: Supplied) -> Iterator[tuple[Path, DtrainError]]:
+    problem = f"command '{task.command}' needs this file, but it does not exist and no earlier command writes it"
+    for setting in _needed(task, written, supplied):
+        path = setting.path()
+        if not os.path.exists(path) and not written.includes(path):
+            yield path, setting.error(problem)
 
 
 def _needed(task: Task, written: Written, supplied: Supplied) -> Iterator[Setting]:
@@ -94,13 +98,11 @@ def _present(block: Block, keys: Sequence[str]) -> Iterator[Setting]:
     return (setting for key in keys if (setting := block.find(key)) and setting.text())
 
 
-def _note_outputs(task: Task, written: Written) -> None:
-    for setting in _present(task.block, task.action.writes):
-        written.add(setting.output_path())
+def output_paths(task: Task) -> Iterator[Path]:
+    """The files that a task writes, perhaps with a suffix."""
+    yield from (setting.output_path() for setting in _present(task.block, task.action.writes))
     if task.training:
-        written.add(task.training.model)
+        yield task.training.model
     if task.action.module == "write" and (writer := task.block.optional_block("writer")):
         for section in writer.own_blocks():
-            for setting in _present(section, ["file"]):
-                written.add(setting.output_path())
-    written.any_model |= task.action.module == "edit"
+            yield from (setting.output_path() for setting in _present(section, ["file"]))

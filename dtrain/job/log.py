@@ -52,11 +52,15 @@ class JobLog(logging.Handler):
                 self._file.close()
         self.close()
 
-    def configure(self, top: Block, commands: Sequence[str], *, parallel: bool) -> None:
-        """Reads the top-level keys of the log, and opens its file without yet touching what is in it."""
+    def read_settings(self, top: Block) -> str:
+        """Reads the top-level keys of the log, and gives the value of `stderr`."""
         self.trace_level = top.integer("traceLevel", 0)
         self.timestamping = top.boolean("timestamping", False)
-        target = top.text("stderr", "")
+        return top.text("stderr", "")
+
+    def configure(self, top: Block, commands: Sequence[str], *, parallel: bool) -> None:
+        """Reads the settings, and opens the log's file without yet touching what is in it."""
+        target = self.read_settings(top)
         if target == "-":
             self._console = sys.stdout
         elif target:

@@ -38,6 +38,25 @@ class Outcome:
     results: list[Any]
 
 
+@dataclass(frozen=True)
+class JobSettings:
+    """The top-level keys, but for those of the log, the threads and the devices."""
+
+    dtype: np.dtype[Any]
+    done_file: Path | None
+    stall_timeout: float
+    traces_progress: bool
+
+    @classmethod
+    def read(cls, top: Block, communicator: Communicator) -> "JobSettings":
+        return cls(
+            dtype=read_precision(top),
+            done_file=top.output_path("doneFile", None),
+            stall_timeout=_stall_timeout(top, communicator.stall_timeout),
+            traces_progress=top.boolean("progressTracing", False),
+        )
+
+
 def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: Supplied | None = None) -> list[Outcome]:
     """Runs the commands on all ranks, which call this together with a log that they have entered.
 
@@ -47,15 +66,14 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: S
     job_log.rank = communicator.rank
     _check_same_job(top, communicator)
     commands = command_names(top)
-    job_log.configure(top, commands, parallel=_is_parallel(top, communicator))
+    job_log.configure(top, commands, parallel=is_parallel(top, communicator))
     tasks = plan_tasks(top, commands)
     job_log.start(resumes=any(task.training and task.training.resumes for task in tasks))
     if job_log.trace_level >= 1:
         log.info("The job, merged and with its variables replaced:\n\n%s\n", format_config(top))
 
-    dtype = read_precision(top)
-    done_file = top.output_path("doneFile", None)
-    communicator.stall_timeout = _stall_timeout(top, communicator.stall_timeout)
+    settings = JobSettings.read(top, communicator)
+    dtype, done_file, communicator.stall_timeout = settings.dtype, settings.done_file, settings.stall_timeout
     threads = choose_threads(top, communicator)
     log.info("Using %d CPU threads.", threads)
     devices = Devices(communicator, dtype, threads)
@@ -63,7 +81,7 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: S
         if task.action.computes:
             devices.choose(task.block)  # for its complaints, which should not come hours into the job
     communicator.on_first_rank(lambda: check_inputs(tasks, supplied))
-    is_traced = top.boolean("progressTracing", False) and communicator.rank == 0
+    is_traced = settings.traces_progress and communicator.rank == 0
     tracing = ProgressTracing(tasks, job_log.status_line, enabled=is_traced)
     tracing.announce()
 
@@ -113,7 +131,7 @@ def _check_same_job(top: Block, communicator: Communicator) -> None:
             raise DtrainError(f"ranks 0 and {rank} were given different jobs: they disagree on {', '.join(keys)}")
 
 
-def _is_parallel(top: Block, communicator: Communicator) -> bool:
+def is_parallel(top: Block, communicator: Communicator) -> bool:
     switch = top.find("parallelTrain")
     if switch is None:
         return communicator.size > 1

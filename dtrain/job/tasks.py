@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from dtrain.actions.table import ACTIONS, Action
@@ -33,7 +34,10 @@ class Task:
     name: str
     action: Action
     block: Block
-    training: Training | None
+
+    @cached_property
+    def training(self) -> Training | None:
+        return _training(self.block) if self.action.trains else None
 
 
 def command_names(top: Block) -> list[str]:
@@ -48,7 +52,7 @@ def plan_tasks(top: Block, commands: Sequence[str]) -> list[Task]:
         names = block.texts("action", None)
         actions = block.require("action").choices(ACTIONS) if names else [ACTIONS["train"]]
         for name, action in zip(names or ["train"], actions, strict=True):
-            tasks.append(Task(command, name, action, block, _training(block) if action.trains else None))
+            tasks.append(Task(command, name, action, block))
     return tasks
 
 

@@ -16,9 +16,13 @@ def choose_threads(top: Block, communicator: Communicator) -> int:
     requested = (
         1 if top.boolean("forceDeterministicAlgorithms", False) else requests[communicator.local_rank % len(requests)]
     )
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+    cores = usable_cores()
     masks = [mask for host, mask in communicator.gather_all([communicator.host, cores]) if host == communicator.host]
     return thread_count(requested, cores, masks, os.environ)
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def thread_count(

@@ -1,0 +1,63 @@
+"""What `dtrain check` prints for each action: its network, its data and its memory."""
+
+from collections.abc import Iterator
+
+from dtrain.actions.footprint import Footprint
+from dtrain.actions.rehearsal import Findings
+from dtrain.commands.output import counted, in_bytes, table
+from dtrain.job.tasks import Task
+from dtrain.network import Network, Node, ancestors, format_shape
+
+
+class Summaries:
+    """Unless `all_nodes`, a network's table has only its inputs, parameters and tagged nodes. Each is shown once."""
+
+    def __init__(self, *, all_nodes: bool) -> None:
+        self._all_nodes = all_nodes
+        self._shown: dict[str, str] = {}
+
+    def of(self, task: Task, findings: Findings) -> str:
+        lines = [f"Command '{task.command}' ({task.name})"]
+        if findings.network is not None:
+            lines += self._network_lines(findings.network, task.command)
+        for key, reader in findings.readers.items():
+            streams = ", ".join(f"{stream.name} [{stream.dimension}]" for stream in reader.streams)
+            lines.append(f"  Data of '{key}': {counted(reader.samples, 'sample')} of {streams}")
+        if findings.footprint:
+            lines.append(_memory_line(findings.footprint))
+        lines += (f"  Note: {note}" for note in findings.notes)
+        return "\n".join([*lines, ""])
+
+    def _network_lines(self, network: Network, command: str) -> Iterator[str]:
+        size = f"{counted(len(network), 'node')}, {counted(sum(map(_parameters, network)), 'parameter')}"
+        rows = [("Node", "Operation", "Shape", "Parameters", "Tags")]
+        for node in ancestors(list(network)):
+            tags = [group.value for group, members in network.groups.items() if node in members]
+            if self._all_nodes or tags or not node.inputs:
+                shape = format_shape(node.shape) + " a sample" * (node.sequence_axis is not None)
+                count = f"{_parameters(node):,}" if _parameters(node) else ""
+                rows.append((node.name, node.operation, shape, count, ", ".join(tags)))
+        nodes = table(rows, right=[3])
+        if nodes in self._shown:
+            yield f"  Network: {size}, as for command '{self._shown[nodes]}'"
+        else:
+            self._shown[nodes] = command
+            yield f"  Network: {size}"
+            yield from (f"  {line}" for line in nodes.split("\n"))
+
+
+def _parameters(node: Node) -> int:
+    """The numbers that training can change."""
+    return node.size if node.operation == "LearnableParameter" and node.attributes["multiplier"] else 0
+
+
+def _memory_line(footprint: Footprint) -> str:
+    parts = {
+        "parameters": footprint.parameters,
+        "gradients": footprint.gradients,
+        "update state": footprint.update_state,
+        "activations": footprint.activations,
+    }
+    shares = ", ".join(f"{name} {in_bytes(size)}" for name, size in parts.items() if size)
+    rows = f"{'an assumed ' * footprint.is_assumed}{counted(footprint.rows, 'sample')}"
+    return f"  Memory: about {in_bytes(footprint.total)} for {rows} at once ({shares})"
