@@ -28,4 +28,4 @@ def check(block: Block, rehearsal: Rehearsal) -> None:
     unfinished = len(rehearsal.unfinished)
     rehearsal.attempt(block, lambda: run(block, rehearsal.context))
     if len(rehearsal.unfinished) > unfinished:
-        rehearsal.promise_any_model()
+        rehearsal.promise_anything()

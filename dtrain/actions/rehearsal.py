@@ -38,7 +38,7 @@ class Rehearsal:
     """Each step gives None if it cannot be taken, and the reason goes into `findings`, which is new for each action.
 
     `unfinished` lists the blocks that were not read to the end. `missing` holds files that are already reported.
-    `lost_command` is the latest that failed before it could tell which models it writes.
+    `lost_command` is the latest whose outputs are unknown.
     """
 
     def __init__(self, context: Context, drafts: Drafts) -> None:
@@ -54,8 +54,8 @@ class Rehearsal:
         """Says that the current command would write a file, which is not to be had here."""
         self._promised.setdefault(os.path.realpath(path), self.command)
 
-    def promise_any_model(self) -> None:
-        """Says that the current command has failed before it could tell which models it writes."""
+    def promise_anything(self) -> None:
+        """Says that there is no telling which files the current command would write."""
         self.lost_command = self.command
 
     def note(self, text: str) -> None:
@@ -155,7 +155,7 @@ class Rehearsal:
         return next((by for stem, by in self._promised.items() if name == stem or name.startswith(f"{stem}.")), "")
 
     def _note_awaited(self, what: str, path: Path, writer: str) -> None:
-        self.note(f"{what} cannot be checked yet: it needs '{path}', which is to come from command '{writer}'.")
+        self.note(f"{what} cannot be checked yet: it needs '{path}', which must come from command '{writer}'.")
 
 
 def _paths(reader: Block) -> Iterator[Path]:

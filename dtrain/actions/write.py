@@ -63,6 +63,7 @@ def check(block: Block, rehearsal: Rehearsal) -> None:
         rehearsal.attempt(block, lambda: [NodeText(node, destination) for node in nodes])
     elif destination:
         rehearsal.attempt(destination, lambda: _open_writer(destination, nodes))
+        rehearsal.promise_anything()  # only the plugin knows its files
     if epoch:
         rehearsal.compile(block, Work(network, Request((), nodes)), reader, epoch)
 

@@ -36,7 +36,7 @@ def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -
 def _check(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
     with _collecting_warnings(job_log) as warnings, drafting() as drafts:
         top = load_job(arguments, "dtrain check")
-        errors, unfinished = check_job(top, communicator, job_log, drafts)
+        errors, unfinished = _rehearse(top, communicator, job_log, drafts)
     warnings |= dict.fromkeys(unread_key_warnings(top, unfinished))
     lines = [*(f"WARNING: {warning}" for warning in warnings), *(f"ERROR: {error}" for error in errors)]
     if lines:
@@ -48,7 +48,7 @@ def _check(arguments: Sequence[str], communicator: Communicator, job_log: JobLog
     show(f"The check found {verdict}.")
 
 
-def check_job(top: Block, communicator: Communicator, job_log: JobLog, drafts: Drafts) -> tuple[list[str], list[Block]]:
+def _rehearse(top: Block, communicator: Communicator, job_log: JobLog, drafts: Drafts) -> tuple[list[str], list[Block]]:
     """Prints what each command has to work with. Gives the errors, and the blocks that were not read to the end."""
     rehearsal = Rehearsal(_context(np.dtype(np.float32)), drafts)
     if settings := rehearsal.settings(top, lambda: JobSettings.read(top, communicator)):
@@ -59,15 +59,15 @@ def check_job(top: Block, communicator: Communicator, job_log: JobLog, drafts: D
         rehearsal.attempt(top, lambda: top.output_path("stderr"))
     commands = rehearsal.attempt(top, lambda: command_names(top)) or []
     errors = rehearsal.findings.errors
-    if not top.find("parallelTrain"):  # as on several ranks, so that ParallelTrain blocks are read
-        top = top.overridden(parallelTrain=True)
+    if "paralleltrain" not in map(str.lower, top.own_keys()):
+        top = top.overridden(parallelTrain=True)  # as on several ranks, so that ParallelTrain blocks are read
 
     written, summaries = Written(), Summaries(all_nodes=job_log.trace_level >= 1)
     for command in commands:
         rehearsal.command, rehearsal.findings = command, Findings(errors)
         tasks = rehearsal.attempt(top, partial(plan_tasks, top, [command]))
         if tasks is None:
-            rehearsal.promise_any_model()
+            rehearsal.promise_anything()
             written.any_model = True
         for task in tasks or ():
             rehearsal.findings = Findings(errors)
@@ -77,27 +77,30 @@ def check_job(top: Block, communicator: Communicator, job_log: JobLog, drafts: D
 
 
 def _check_task(task: Task, rehearsal: Rehearsal, written: Written) -> None:
-    """The lists of inputs and outputs read only keys that the action reads too, so their errors are left to it."""
     block = task.block
-    with suppress(DtrainError):
+    with suppress(DtrainError):  # a bad value, which the action will come upon too
         for path, problem in missing_inputs(task, written, rehearsal.context.supplied):
             if os.path.realpath(path) not in rehearsal.missing:
                 rehearsal.record(block, problem)
                 rehearsal.missing.add(os.path.realpath(path))
     if task.action.computes:
         rehearsal.settings(block, lambda: DeviceSettings.read(block))
-    task.action.check(block, rehearsal)
     try:
+        task.action.check(block, rehearsal)
         written.add_outputs(task)
-    except DtrainError:
-        rehearsal.promise_any_model()
+        _check_outputs(task, rehearsal)
+    except DtrainError as error:
+        rehearsal.record(block, error)
+        rehearsal.unfinished.append(block)
+        rehearsal.promise_anything()
         written.any_model = True
-        return
+
+
+def _check_outputs(task: Task, rehearsal: Rehearsal) -> None:
     for path in output_paths(task):
         if rehearsal.drafts.find(path) is None:
             rehearsal.promise(path)
-        if path != block.path("modelPath", None) or task.training:
-            rehearsal.attempt(block, partial(_check_writable, path))
+        rehearsal.attempt(task.block, partial(_check_writable, path))
 
 
 def _check_writable(path: Path) -> None:

@@ -14,7 +14,7 @@ _CUSTOMARY_KEYS = frozenset(
     key.lower()
     for key in (
         *("lockGPU", "shareNodeValueMatrices", "traceGPUMemoryAllocations", "prefetch", "distributedMBReading"),
-        *("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse", "currentDirectory"),
+        *("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse", "currentDirectory", "deviceId"),
         *("initOnCPUOnly", "addPrior", "defaultHiddenActivity"),
     )
 )
