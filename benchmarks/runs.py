@@ -5,9 +5,7 @@ import re
 import subprocess
 import sys
 
-from compare import OVER_TCP
-
-SHAPE_LINK = 'ip link set lo up && tc qdisc add dev lo root tbf rate "$0" burst 256kb latency 100ms && exec "$@"'
+from compare import OVER_TCP, SHAPE_LINK
 
 
 def run_dtrain(arguments: list[str], ranks: int, link: str | None = None) -> str:
