@@ -56,6 +56,19 @@ def test_one_trace_holds_all_ranks(job, spans, parallel):
     assert max(one["ts"], other["ts"]) < min(one["ts"] + one["dur"], other["ts"] + other["dur"])
 
 
+def test_image_kernels_are_named(job, spans, tmp_path):
+    (tmp_path / "images.ndl").write_text("""
+        features = ImageInput(5, 1, 1, imageLayout="cudnn", tag="feature")
+        labels = Input(3, tag="label")
+        K = Parameter(4, 2)
+        maps = Convolution(K, features, 2, 1, 4, 1, 1, zeroPadding=false, imageLayout="cudnn")
+        pooled = MaxPooling(maps, 2, 1, 2, 1, imageLayout="cudnn")
+        ce = CrossEntropyWithSoftmax(labels, Times(Parameter(3, 8), pooled), tag="criterion")""")
+    job("Net=images", "profile=true").succeeded()
+    expected = ["convolution 2", "convolution weight gradient 2", "maximum pooling 2", "pooling gradient 2"]
+    assert all(named(spans(), name) for name in expected), {span["name"] for span in spans()}
+
+
 def test_a_stopped_job_leaves_its_profile(job, spans):
     assert job("profile=true", HURRIED).status == 75
     assert len(named(spans(), "minibatch")) == 1
