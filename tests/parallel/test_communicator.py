@@ -1,6 +1,7 @@
 """Collectives, shared memory, and every way in which a job of several ranks can end badly."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def share_memory(group, on_one_host):
 
     contents, result = group.memory.share(fill)
     assert bytes(contents) == b"corpus" and not contents.flags.writeable
-    assert result == {"filled by": 0 if on_one_host else group.rank}
+    assert result == {"filled by": group.rank - group.local_rank}
     assert len(group.memory.share(lambda file: None)[0]) == 0
 
     common = group.common_memory()
@@ -65,7 +66,7 @@ def test_ranks_of_one_host_share_memory():
 
 
 def test_remote_ranks_do_not():
-    succeed(2, share_memory, False, MPIR_CVAR_NOLOCAL="1")
+    succeed(2, share_memory, False, MPIR_CVAR_NOLOCAL="1", OMPI_MCA_btl="self,tcp", OMPI_MCA_btl_tcp_if_include="lo")
 
 
 def fail(group, failing, busy):
@@ -86,7 +87,8 @@ def test_an_error_ends_all_ranks_with_one_message(failing, busy, shown_by):
     assert done.returncode == 1
     assert done.stderr.startswith(f"rank {shown_by} shows")
     assert done.stderr.count("shows") == 1
-    assert done.stderr.strip().endswith(f"the fault of rank {failing[0]}")
+    assert re.findall(r"the fault of rank (\d)", done.stderr) == [str(failing[0])]
+    assert "called MPI_Abort" not in done.stderr  # MPICH's line; what Open MPI's launcher adds cannot be silenced
     assert done.stdout == ""
 
 
