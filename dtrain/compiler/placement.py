@@ -93,8 +93,8 @@ class Placement:
                     self._operand(value, place, lambda view: view.matrix_strides() is not None)
             case Primitive.MAP if value.axis is not None:
                 # One copy of a transposed constant lets every row run on SIMD vectors.
-                for place, source in enumerate(value.inputs):
-                    if source.axis is None and source.primitive is Primitive.TRANSPOSE:
+                for place, operand in enumerate(value.inputs):
+                    if operand.axis is None and operand.primitive is Primitive.TRANSPOSE:
                         self._operand(value, place, lambda view: view.is_dense)
             case Primitive.GATHER:
                 self._operand(value, 0, lambda view: view.is_contiguous or view.shape == value.shape)
