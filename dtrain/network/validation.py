@@ -68,20 +68,27 @@ def _settle(order: Sequence[Node]) -> None:
     for _ in range(_MAXIMUM_PASSES):
         before = [(node.shape, node.sequence_axis) for node in order]
         for node in order:
-            definition = definition_of(node)
-            node.sequence_axis = definition.axis(node)
-            with suppress(DtrainError):  # the final check reports what still does not fit
-                node.shape = definition.shape(node)
+            update_shape(node)
         if before == [(node.shape, node.sequence_axis) for node in order]:
             return
 
 
+def update_shape(node: Node) -> None:
+    """Take the shape and the sequence axis that the operands give so far. The final check reports a misfit."""
+    definition = definition_of(node)
+    node.sequence_axis = definition.axis(node)
+    with suppress(DtrainError):
+        node.shape = definition.shape(node)
+
+
 def _infer_dimensions(order: Sequence[Node]) -> bool:
+    """A shape that rests on an open parameter is a guess, so each is renewed before its users infer from it."""
     parameters = [node for node in order if 0 in node.shape and not node.inputs]
     before = [node.shape for node in parameters]
     for node in order if parameters else ():
         if infer := definition_of(node).infer:
             infer(node)
+        update_shape(node)
     return before != [node.shape for node in parameters]
 
 

@@ -43,6 +43,11 @@ def test_a_second_name_renames_at_the_top_level_only(build):
     assert (inputs(network["f.a"]), inputs(network["y"])) == (["k"], ["f.a"])
 
 
+def test_both_names_of_the_simple_builders_error_node_may_be_used(build):
+    network = build("EvalClassificationError = Exp(x)\nEvalErrorPrediction = Tanh(x)")
+    assert (network["EvalClassificationError"].operation, network["EvalErrorPrediction"].operation) == ("Exp", "Tanh")
+
+
 def test_a_trailing_number_is_not_a_macros_result(build):
     assert inputs(build("F(v) = [ a = Tanh(v); n = 3 ]\ny = Negate(F(x))")["y"])[0].endswith(".a")
 

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
+from dtrain.backends import create_backend
 from dtrain.errors import DtrainError
-from networks import Builder
+from networks import Builder, minibatch_for, ragged, train_once
 
 
 def test_dimensions_are_inferred_inside_a_loop_despite_a_wrong_hint():
@@ -11,6 +13,33 @@ def test_dimensions_are_inferred_inside_a_loop_despite_a_wrong_hint():
     previous.inputs[0] = net.Tanh(total)
     net.network.validate()
     assert (matrix.shape, bias.shape, matrix.value.shape) == ((6, 10), (6, 1), (10, 6))
+
+
+def test_a_dimension_is_inferred_from_the_final_shape_of_an_inferred_layer():
+    net = Builder()
+    mapped = net.Times(net.parameter(5, 0), net.input(3, 4), map_rank=1)
+    scaled = net.ElementTimes(net.constant(2), net.LookupTable(net.parameter(6, 0), net.input(7)))
+    matrices = [net.Times(net.parameter(2, 0), x).operands[0] for x in (mapped, scaled)]
+    net.network.validate()
+    assert [matrix.shape for matrix in matrices] == [(2, 20), (2, 6)]
+
+
+def test_a_target_and_a_bound_take_the_shape_of_the_data():
+    net = Builder()
+    x, target, bound = net.input(3, 2), net.parameter(0), net.parameter(0)
+    net.SquareError(target, net.Clip(net.constant(0), bound, x))
+    net.network.validate()
+    assert target.shape == bound.shape == (3, 2)
+
+
+def test_a_diagonal_scales_the_rows_of_a_matrix():
+    net = Builder()
+    diagonal, matrix = net.parameter(3), net.parameter(3, 4)
+    total = net.SumElements(net.Times(net.DiagTimes(diagonal, matrix), net.input(4, name="x")))
+    net.network.validate()
+    minibatch = minibatch_for(net.network, ragged([2]))
+    found, _ = train_once(net.network, total, minibatch, create_backend("reference", np.float64))
+    assert found == pytest.approx((minibatch.streams["x"] @ (matrix.value * diagonal.value)).sum())
 
 
 def growing_loop(net):

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +11,7 @@ from dtrain.builders.brainscript.sites import Site
 from dtrain.builders.brainscript.values import Task, Thunk, Value, checked, extended
 from dtrain.errors import DtrainError
 from dtrain.network import Group, Node, create_node, definition_of, shapes
+from dtrain.network.validation import update_shape
 from dtrain.program.graphs import inputs_first
 
 logger = logging.getLogger(__name__)
@@ -87,16 +87,14 @@ def sample_size(node: Node) -> int:
     for each in inputs_first([node], unknown_inputs):
         if shapes.is_known(each):
             continue
-        definition = definition_of(each)
         if None in each.inputs:
             each.shape, each.sequence_axis = tuple(each.attributes["shape"]), ""
             continue
-        with suppress(DtrainError):  # a misfit is reported when the whole network is validated
-            each.sequence_axis = definition.axis(each)
-            if definition.infer and all(shapes.is_known(x) or shapes.is_open(x) for x in each.operands):
-                definition.infer(each)
-            if all(map(shapes.is_known, each.operands)):
-                each.shape = definition.shape(each)
+        infer = definition_of(each).infer
+        if infer and all(shapes.is_known(x) or shapes.is_open(x) for x in each.operands):
+            infer(each)
+        if all(map(shapes.is_known, each.operands)):
+            update_shape(each)
     if not shapes.is_known(node):
         raise DtrainError(f"the 'dim' of node '{node.name}' is not known until the network is complete")
     return node.size

@@ -1,6 +1,7 @@
 """Criteria and evaluation nodes: one number for a whole minibatch, a sum over its samples."""
 
 from collections.abc import Callable
+from typing import Any
 
 from dtrain.network import shapes
 from dtrain.network.definition import Lower, define, no_axis
@@ -21,9 +22,9 @@ def _paired_shape(node: Node) -> Shape:
 
 
 def define_criterion(
-    *spellings: str, inputs: int | range, shape: Callable[[Node], Shape] = _paired_shape
+    *spellings: str, inputs: int | range, shape: Callable[[Node], Shape] = _paired_shape, **traits: Any
 ) -> Callable[[Lower], Lower]:
-    return define(*spellings, inputs=inputs, shape=shape, axis=no_axis, mixes_samples=True)
+    return define(*spellings, inputs=inputs, shape=shape, axis=no_axis, mixes_samples=True, **traits)
 
 
 @define_criterion("CrossEntropyWithSoftmax", "CEWithSM", inputs=2)
@@ -61,7 +62,7 @@ def _classification_error(lowering: Lowering, node: Node, labels: Value, z: Valu
     return p.with_gradient(lowering.total(wrong), [z], refuse)
 
 
-@define_criterion("SquareError", "SE", inputs=2)
+@define_criterion("SquareError", "SE", inputs=2, infer=shapes.infer_from_others)
 def _square_error(lowering: Lowering, node: Node, a: Value, b: Value) -> Value:
     difference = a - b
     return lowering.total(difference * difference)

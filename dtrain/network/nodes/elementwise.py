@@ -45,10 +45,15 @@ _elementwise("sin", 1, "Sin")
 _elementwise("cos", 1, "Cosine", "Cos")
 
 
-@define("Clip", inputs=3, shape=shapes.broadcast)
+@define("Clip", inputs=3, shape=shapes.broadcast, infer=shapes.infer_from_others)
 def _clip(lowering: Lowering, node: Node, lowest: Value, highest: Value, x: Value) -> Value:
     clipped = p.where(x < lowest, lowest, p.apply("minimum", x, highest))
     return p.with_gradient(clipped, [x], lambda gradient: [p.where(p.apply("equal", clipped, x), gradient, 0.0)])
+
+
+def _rows(x: Node) -> int:
+    """A whole sample counts as one column."""
+    return x.shape[0] if x.sequence_axis is None else x.size
 
 
 def _diagonal_shape(node: Node) -> Shape:
@@ -56,8 +61,8 @@ def _diagonal_shape(node: Node) -> Shape:
     if shapes.is_known(diagonal) and shapes.is_known(x):
         if diagonal.sequence_axis is not None:
             raise node.error(f"the diagonal {diagonal.describe()} must not depend on the samples")
-        if diagonal.size != x.size:
-            raise node.error(f"{diagonal.describe()} must have the {x.size} elements of {x.describe()}")
+        if diagonal.size not in (x.size, _rows(x)):
+            raise node.error(f"{diagonal.describe()} must have {_rows(x)} elements, as {x.describe()} has rows")
     return x.shape or shapes.known(node, diagonal)
 
 
@@ -71,7 +76,7 @@ def _infer_from_size(node: Node) -> None:
 
 @define("DiagTimes", inputs=2, shape=_diagonal_shape, infer=_infer_from_size)
 def _diagonal_times(lowering: Lowering, node: Node, diagonal: Value, x: Value) -> Value:
-    return p.reshape(diagonal, x.shape) * x
+    return p.reshape(diagonal, x.shape if diagonal.size == x.size else (diagonal.size,)) * x
 
 
 def _normalized_shape(node: Node) -> Shape:
