@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -165,10 +166,7 @@ class Setting:
             raise self.error(f"'{text[:200]}' is not {expected or wanted}") from None
 
     def _choose(self, text: str, choices: Mapping[str, T]) -> T:
-        for spelling, value in choices.items():
-            if spelling.lower() == text.lower():
-                return value
-        raise self.error(f"'{text}' is not one of {', '.join(choices)}.{suggestion(text, choices)}")
+        return self._convert(text, partial(scalars.to_choice, choices=choices))
 
 
 class Block:

@@ -1,7 +1,13 @@
-"""Reading text as a number or a boolean. Each function raises ValueError with what the text should have been."""
+"""Reading text as a number, a boolean or a choice. Each function raises ValueError with what it should have been."""
 
 import math
 import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+from dtrain.errors import suggestion
+
+T = TypeVar("T")
 
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
@@ -37,3 +43,11 @@ def to_boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise ValueError("true or false")
     return _BOOLEANS[text.lower()]
+
+
+def to_choice(text: str, choices: Mapping[str, T]) -> T:
+    """What a word selects, in any letter case."""
+    for spelling, value in choices.items():
+        if spelling.lower() == text.lower():
+            return value
+    raise ValueError(f"one of {', '.join(filter(None, choices))}.{suggestion(text[:200], choices)}")

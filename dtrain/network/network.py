@@ -43,8 +43,12 @@ class Network:
         return node
 
     def find(self, name: str) -> Node | None:
-        key = name.lower()
-        return self._nodes.get(key) or self._nodes.get(_OTHER_NAME.get(key, key))
+        """The node that a job means by a name."""
+        return self.holder(name) or self.holder(_OTHER_NAME.get(name.lower(), name))
+
+    def holder(self, name: str) -> Node | None:
+        """The node that has this very name, so that no other can take it."""
+        return self._nodes.get(name.lower())
 
     def in_name_order(self) -> list[Node]:
         return [self._nodes[key] for key in sorted(self._nodes)]

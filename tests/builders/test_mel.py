@@ -138,6 +138,7 @@ def test_a_broken_model_can_be_dumped_but_not_saved(run, tmp_path):
         ("SetInputs(top, x, x)", "cannot have 2 inputs"),
         ("SetInput(top, x)", "(nodes, index, input)"),
         ("n = [ i = Input(3) ]; SetInput(top, 0, n.i)", "different models"),
+        ('Rename(top, "")', "the new name for 'top' is empty"),
         ("SetProperty(top, colour, true)", "'colour' is not one of"),
         ("SetPropertyForSubTree(top, output, true)", "only needGradient"),
         ("SaveModel(m, a.dnn, format=onnx)", "the format 'onnx'"),

@@ -164,7 +164,7 @@ def rename(command: Command) -> None:
     sources = command.pattern(0)
     network = sources.model.network
     for node, name in sources.paired_with(_in_same_model(command, sources, 1)):
-        if name in network and network[name] is not node:
+        if network.holder(name) not in (None, node):
             raise command.error(f"'{node.name}' cannot become '{name}', since the model has a node of that name")
         network.rename(node, name)
 

@@ -45,6 +45,8 @@ class Pattern:
 
     def paired_with(self, target: "Pattern") -> list[tuple[Node, str]]:
         """Each node of this pattern with the name that `target` gives it."""
+        if not target.text:
+            raise DtrainError(f"the new name for '{self.text}' is empty", self.location)
         new_head, star, new_tail = target.text.partition("*")
         if not star:
             return [(self.node(), target.text)]

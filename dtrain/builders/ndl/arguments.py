@@ -33,7 +33,7 @@ class Arguments:
         self.location = application.call.location
         self.seeds = seeds
         self.operands: list[Symbol] = []
-        self.asked = ["tag"]
+        self._asked = ["tag"]
         self._application = application
         self._resolver = resolver
 
@@ -72,10 +72,10 @@ class Arguments:
 
     def choice(self, key: Key, choices: Mapping[str, T], default: str | None = None) -> T:
         text = self.text(key, default)
-        for spelling, value in choices.items():
-            if spelling.lower() == text.lower():
-                return value
-        raise self.error(f"{_label(key)} is '{text}', which is not one of {', '.join(choices)}")
+        try:
+            return scalars.to_choice(text, choices)
+        except ValueError as wanted:
+            raise self.error(f"{_label(key)} is '{text}', which is not {wanted}") from None
 
     def each(self, key: Key, convert: Callable[[str], T], default: T | None = None) -> list[T]:
         """A list, or one value as a list of one."""
@@ -93,14 +93,14 @@ class Arguments:
 
     def unused_options(self) -> dict[str, str]:
         """The options that the function did not ask for, each with the nearest one that it did."""
-        asked = {name.lower() for name in self.asked}
+        asked = {name.lower() for name in self._asked}
         names = (name for name, _ in self._application.call.options if name.lower() not in asked)
-        return {name: suggestion(name, self.asked) for name in names}
+        return {name: suggestion(name, self._asked) for name in names}
 
     def _symbol(self, key: Key, required: bool) -> Symbol | None:
         if isinstance(key, int):
             return self._application.arguments[key]
-        self.asked.append(key)
+        self._asked.append(key)
         symbol = self._application.options.get(key.lower())
         if symbol is None and required:
             raise self.error(f"the option {key}=... is missing")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from dtrain.builders import initializers
+from dtrain.builders.images import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.builders.matrices import read_matrix
 from dtrain.builders.ndl.arguments import Arguments, to_size
 from dtrain.builders.ndl.syntax import Call
@@ -13,12 +14,11 @@ from dtrain.config.scalars import to_boolean, to_count
 from dtrain.errors import DtrainError, suggestion
 from dtrain.network import Node, definitions, find_definition
 
-_LAYOUTS = {"cudnn": "cudnn", "CHW": "cudnn", "legacy": "legacy", "HWC": "legacy"}
 _INITS = {kind: kind for kind in (*initializers.DISTRIBUTIONS, "fixedValue", "fromFile", "bilinear", "zero")}
 
 
 def _image_shape(call: Arguments, width: int, height: int, channels: int) -> list[int]:
-    cudnn = call.choice("imageLayout", _LAYOUTS, "legacy") == "cudnn"
+    cudnn = call.choice("imageLayout", LAYOUTS, "legacy") == "cudnn"
     return [width, height, channels] if cudnn else [channels, width, height]
 
 
@@ -121,7 +121,7 @@ def _window(call: Arguments) -> dict[str, Any]:
         "auto_padding": call.each("autoPadding", to_boolean, True),
         "lower_pad": call.each("lowerPad", to_count, 0),
         "upper_pad": call.each("upperPad", to_count, 0),
-        "layout": call.choice("imageLayout", _LAYOUTS, "cudnn"),
+        "layout": call.choice("imageLayout", LAYOUTS, "cudnn"),
     }
 
 
@@ -144,7 +144,7 @@ def _convolution(call: Arguments) -> Node:
         maps=[call.size(4)],
         stride=[call.size(5), call.size(6)],
         auto_padding=[call.boolean("zeroPadding", False)],
-        layout=call.choice("imageLayout", _LAYOUTS, "legacy"),
+        layout=call.choice("imageLayout", LAYOUTS, "legacy"),
         two_dimensional=True,
     )
 
@@ -152,14 +152,12 @@ def _convolution(call: Arguments) -> Node:
 def _image_pooling(operation: str, call: Arguments) -> Node:
     call.expect("x, windowWidth, windowHeight, strideWidth, strideHeight", 5)
     kernel, stride = [call.size(1), call.size(2)], [call.size(3), call.size(4)]
-    return call.make(
-        operation, [0], kernel=kernel, stride=stride, layout=call.choice("imageLayout", _LAYOUTS, "legacy")
-    )
+    return call.make(operation, [0], kernel=kernel, stride=stride, layout=call.choice("imageLayout", LAYOUTS, "legacy"))
 
 
 def _pooling(call: Arguments) -> Node:
     call.expect('x, "max" or "average", {window}', 3)
-    return call.make("Pooling", [0], kind=call.choice(1, {"max": "max", "average": "average"}), **_window(call))
+    return call.make("Pooling", [0], kind=call.choice(1, POOLING_KINDS), **_window(call))
 
 
 def _unpooling(call: Arguments) -> Node:
@@ -169,7 +167,7 @@ def _unpooling(call: Arguments) -> Node:
 
 def _batch_normalization(call: Arguments) -> Node:
     call.expect("x, scale, bias, runMean, runVariance", 5)
-    least_epsilon = call.choice("engine", {"cntk": 0.0, "cudnn": 1e-5}, "cntk")
+    least_epsilon = call.choice("engine", {"cntk": 0.0, "cudnn": CUDNN_EPSILON}, "cntk")
     return call.make(
         "BatchNormalization",
         range(5),
@@ -177,7 +175,7 @@ def _batch_normalization(call: Arguments) -> Node:
         normalization_time_constant=call.real("normalizationTimeConstant", 0.0),
         blend_time_constant=call.real("blendTimeConstant", 0.0),
         epsilon=max(call.real("epsilon", 1e-5), least_epsilon),
-        layout=call.choice("imageLayout", _LAYOUTS, "cudnn"),
+        layout=call.choice("imageLayout", LAYOUTS, "cudnn"),
     )
 
 

@@ -143,7 +143,7 @@ class Script:
         node = make_node(application.call.name, arguments)
         for option, hint in arguments.unused_options().items():
             self._ignore_option(option, application.call, hint)
-        existing = self.network[node.name] if node.name in self.network else None
+        existing = self.network.holder(node.name)
         if existing and not (existing.operation in INPUTS and node.operation in INPUTS):
             raise arguments.error(f"the model already has a node '{existing.name}'; remove that one first")
         application.node = existing or self.network.add(node)
@@ -174,7 +174,7 @@ class Script:
         if name is None:
             self._node(reference)
         elif name.lower() not in LISTS and (node := self._find(reference)):
-            if name in self.network and self.network[name] is not node:
+            if self.network.holder(name) not in (None, node):
                 raise DtrainError(f"the model already has a node '{name}'", reference.word.location)
             if isinstance(self._resolver.value(reference), Node):
                 self._top.symbols[name.lower()] = node

@@ -5,18 +5,16 @@ from typing import Any
 from dtrain.builders.brainscript.graph import Maker
 from dtrain.builders.brainscript.library.signatures import Builtins, chosen
 from dtrain.builders.brainscript.values import Value
+from dtrain.builders.images import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.errors import DtrainError
 from dtrain.network import Node
 
 builtin = Builtins()
 
-_LAYOUTS = {"CHW": "cudnn", "cudnn": "cudnn", "HWC": "legacy", "legacy": "legacy"}
-_CUDNN_EPSILON = 1e-5
-
 
 @builtin("_Layout")
 def _layout(maker: Maker, imageLayout: str) -> str:
-    return chosen(imageLayout, _LAYOUTS, "imageLayout")
+    return chosen(imageLayout, LAYOUTS, "imageLayout")
 
 
 @builtin("_Window")
@@ -51,7 +49,7 @@ def _convolution(
 
 @builtin("_Pooling")
 def _pooling(maker: Maker, x: Node, kind: str, window: Value) -> Node:
-    kind = chosen(kind, {"max": "max", "average": "average"}, "kind of pooling")
+    kind = chosen(kind, POOLING_KINDS, "kind of pooling")
     return maker.node("Pooling", [x], kind=kind, **window)
 
 
@@ -95,6 +93,6 @@ def _batch_normalization(
         spatial=spatial,
         normalization_time_constant=normalizationTimeConstant,
         blend_time_constant=blendTimeConstant,
-        epsilon=epsilon if useCntkEngine else max(epsilon, _CUDNN_EPSILON),
+        epsilon=epsilon if useCntkEngine else max(epsilon, CUDNN_EPSILON),
         layout=_layout(maker, imageLayout),
     )

@@ -23,7 +23,8 @@ from typing import Any, TypeVar, get_args, get_origin
 from dtrain.builders.brainscript import values
 from dtrain.builders.brainscript.graph import Maker
 from dtrain.builders.brainscript.values import Builtin, Task, Thunk, Value
-from dtrain.errors import DtrainError, suggestion
+from dtrain.config.scalars import to_choice
+from dtrain.errors import DtrainError
 from dtrain.network import Group, Node
 
 T = TypeVar("T")
@@ -105,9 +106,7 @@ def tagged(node: Node, arguments: Mapping[str, Thunk], maker: Maker, default: st
 
 
 def chosen(spelling: str, choices: Mapping[str, T], what: str) -> T:
-    """What a string selects, in any letter case."""
-    for known, choice in choices.items():
-        if known.lower() == spelling.lower():
-            return choice
-    listed = ", ".join(filter(None, choices))
-    raise DtrainError(f"the {what} '{spelling[:60]}' is none of {listed}.{suggestion(spelling[:60], choices)}")
+    try:
+        return to_choice(spelling, choices)
+    except ValueError as wanted:
+        raise DtrainError(f"the {what} '{spelling[:60]}' is not {wanted}") from None
