@@ -19,6 +19,7 @@ from dtrain.engine import Routine
 from dtrain.network import Node, definition_of
 from dtrain.network.lowering import Lowering
 from dtrain.network.nodes.leaves import INPUTS
+from dtrain.network.nodes.recurrence import carried_rows, earlier_rows
 from dtrain.program import primitives as p
 from dtrain.program.graphs import inputs_first
 from dtrain.program.value import Axis, Primitive, Value
@@ -26,16 +27,19 @@ from dtrain.program.value import Axis, Primitive, Value
 # Operations of a MAP that look at other rows than their own. They are named after the nodes that they stand for.
 SELECTIONS = ("Where", "PackedIndex")
 
+# The function that fills a table of rows, and its arguments.
+_TableRequest = tuple[Callable[..., ArrayLike] | None, tuple[Any, ...]]
+
 
 @dataclass
 class _Lowering(Lowering):
     """Remembers what each table of rows was asked for."""
 
-    requests: dict[Value, tuple[str, tuple[Any, ...]]] = field(default_factory=dict)
+    requests: dict[Value, _TableRequest] = field(default_factory=dict)
 
     def table(self, axis: Axis, function: Callable[..., ArrayLike], *arguments: Any) -> Value:
         value = super().table(axis, function, *arguments)
-        self.requests[value] = function.__name__.lstrip("_"), arguments
+        self.requests[value] = function, arguments
         return value
 
     def total(self, x: Value) -> Value:
@@ -44,11 +48,11 @@ class _Lowering(Lowering):
     def on_axis(self, x: Value, axis: Axis, node: Node) -> Value:
         return x if x.axis in (None, axis) else p.broadcast(x, x.shape, axis)
 
-    def table_tested_by(self, value: Value) -> tuple[str, tuple[Any, ...]]:
+    def table_tested_by(self, value: Value) -> _TableRequest:
         """The request for the table, if this is `where(table < 0, ...)`."""
         if (value.primitive, value.detail) != (Primitive.MAP, "where") or value.inputs[0].detail != "less":
-            return "", ()
-        return self.requests.get(value.inputs[0].inputs[0], ("", ()))
+            return None, ()
+        return self.requests.get(value.inputs[0].inputs[0], (None, ()))
 
 
 class Source:
@@ -119,9 +123,9 @@ def _make_selection(node: Node, lowering: Lowering) -> None:
 
 def _make_plain(value: Value, lowering: _Lowering) -> None:
     table, arguments = lowering.table_tested_by(value)
-    if table == "earlier_rows":
+    if table is earlier_rows:
         _, initial, shifted = value.inputs
-        if lowering.table_tested_by(initial)[0] == "carried_rows":
+        if lowering.table_tested_by(initial)[0] is carried_rows:
             initial = initial.inputs[1]
         value.primitive, value.inputs, value.detail = Primitive.SHIFT, [shifted.inputs[0], initial], arguments[0]
 

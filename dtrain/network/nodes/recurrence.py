@@ -45,7 +45,7 @@ def _define_delay(*spellings: str, direction: int) -> Callable[[Lower], Lower]:
 def _delayed(lowering: Lowering, node: Node, offset: int, outside: Value | float) -> Value:
     """The first operand `offset` steps earlier, or `outside` where the minibatch has no such step."""
     axis = lowering.axis(node)
-    index, inverse = (lowering.table(axis, _earlier_rows, steps) for steps in (offset, -offset))
+    index, inverse = (lowering.table(axis, earlier_rows, steps) for steps in (offset, -offset))
     shifted = p.shift(shapes.dimensions(node.shape), index, inverse, 1 if offset > 0 else -1)
     lowering.deferred.append(lambda: p.close_shift(shifted, lowering.values[node.operands[0]]))
     lowering.first_checks[_warn_of_frame_mode] = axis
@@ -60,7 +60,7 @@ def _warn_of_frame_mode(layout: Layout) -> None:
         )
 
 
-def _earlier_rows(layout: Layout, steps: int) -> ArrayLike:
+def earlier_rows(layout: Layout, steps: int) -> ArrayLike:
     """For each row, the one of the same sequence that many steps earlier, or -1."""
     rows = np.arange(layout.rows) - steps * layout.lanes
     owners = layout.owners
@@ -103,12 +103,12 @@ def _past_value(lowering: Lowering, node: Node, *initial: Value) -> Value:
         lowering.assignments[state] = p.where(new < 0.0, p.gather(state, old), p.gather(x, new))
 
     lowering.deferred.append(keep_last_steps)
-    carried = lowering.table(axis, _carried_rows, steps)
+    carried = lowering.table(axis, carried_rows, steps)
     outside = p.where(carried < 0.0, initial[0] if initial else node.attributes["initial"], p.gather(state, carried))
     return _delayed(lowering, node, steps, outside)
 
 
-def _carried_rows(layout: Layout, steps: int) -> ArrayLike:
+def carried_rows(layout: Layout, steps: int) -> ArrayLike:
     """For each row that looks back over a cut, its row of the state; else -1."""
     step, lane = np.divmod(np.arange(layout.rows), max(layout.lanes, 1))
     return np.where((step < steps) & (layout.times >= steps), (layout.first_lane + lane) * steps + step, -1)
