@@ -13,6 +13,7 @@ from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.formats import dbn
 from dtrain.formats.dbn import Dbn, Floats, Layer, write_dbn
+from dtrain.formats.dump import as_matrix
 from dtrain.network import Network, Node
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def _past_dropout(node: Node) -> Node:
 def _matrices(weights: Node) -> Iterator[Floats]:
     """A parameter, or the two factors that `SVD` has made of it."""
     for node in weights.operands if weights.operation == "Times" else [weights]:
-        yield _values(node).reshape(node.matrix_shape[::-1]).T
+        yield as_matrix(node, _values(node))
 
 
 def _values(node: Node) -> Floats:

@@ -21,6 +21,7 @@ from dtrain.files import replacing
 from dtrain.formats.node_text import NodeText, TextFormat
 from dtrain.network import Group, Network, Node
 from dtrain.program.layout import Layout
+from dtrain.training.schedules import read_sizes
 
 log = logging.getLogger(__name__)
 
@@ -90,10 +91,7 @@ def _open_writer(block: Block, nodes: Sequence[Node]) -> IDataWriter:
 
 
 def _epoch(block: Block) -> Epoch:
-    sizes = block.integers("minibatchSize", [2048])
-    if not sizes or sizes[0] < 1:
-        raise block.require("minibatchSize").error("this must be 1 or more")
-    return Epoch(0, block.count("epochSize", 0), sizes[0])
+    return Epoch(0, block.count("epochSize", 0), read_sizes(block, "minibatchSize", 2048).at(1))
 
 
 def _write_text(block: Block, text_format: TextFormat, nodes: Sequence[Node], minibatches: Iterator[Outputs]) -> None:

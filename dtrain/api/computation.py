@@ -12,7 +12,7 @@ from dtrain.data.plans import corpus_rows, pack
 from dtrain.data.rows import count_rows, slice_rows, spread_rows, take_rows
 from dtrain.engine import Engine
 from dtrain.errors import DtrainError, suggestion
-from dtrain.formats.export import as_matrix
+from dtrain.formats.dump import as_matrix
 from dtrain.network import Group, Network, Node, definition_of
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.program.layout import Layout

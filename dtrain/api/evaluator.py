@@ -23,6 +23,7 @@ from dtrain.job.threads import choose_threads
 from dtrain.network import Group, Node
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.parallel import SingleCommunicator
+from dtrain.training.schedules import read_sizes
 
 # Limiting the threads of BLAS takes as long as a whole call with a few samples, so such calls go without.
 _FEW_ELEMENTS = 1 << 14
@@ -47,12 +48,10 @@ class Evaluator:
             self._threads = choose_threads(top, alone)
             backend = Devices(alone, dtype, self._threads).backend
             network = saved_or_built_network(top, Context(alone, dtype, backend, lambda *_: None, time(), supplied))
-        sizes = top.counts("minibatchSize", [DEFAULT_MINIBATCH_SIZE])
-        if not sizes or sizes[0] < 1:
-            raise top.require("minibatchSize").error("this must be 1 or more")
+        self._piece = read_sizes(top, "minibatchSize", DEFAULT_MINIBATCH_SIZE).at(1)
         listed = named_nodes(top, "outputNodeNames", network, strict=True)
         self._outputs = find_nodes(network, outputs or ()) or listed or network.groups[Group.OUTPUT]
-        self._engine, self._piece = Engine(network, backend(top)), sizes[0]
+        self._engine = Engine(network, backend(top))
         self._libraries = ThreadpoolController()
         self._computations: dict[tuple[object, bool], Computation] = {}
         # The computation that holds the state of the sequence under way, and that sequence's steps so far.

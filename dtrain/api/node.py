@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dtrain import network as graph
-from dtrain.formats.export import as_matrix
+from dtrain.formats.dump import as_matrix
 
 if TYPE_CHECKING:
     from dtrain.api.network import Network

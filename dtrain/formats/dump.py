@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dtrain.files import replacing
 from dtrain.formats.drafts import open_drafts
@@ -25,6 +27,11 @@ def write_dump(nodes: Iterable[Node], path: Path, *, values: bool, metadata: boo
                     file.write(f" \n{row}".encode())
                 if metadata:
                     file.write(f" \n{_RULE}".encode())
+
+
+def as_matrix(node: Node, array: NDArray[Any]) -> NDArray[Any]:
+    """A view of a node's value as the rows and columns that a dump shows."""
+    return array.reshape(node.matrix_shape[::-1]).T
 
 
 def _encoded(text: str) -> bytes:
@@ -58,7 +65,6 @@ def _boolean(value: bool) -> str:
 
 def _value_rows(node: Node) -> Iterator[str]:
     """Each row with as many digits as it takes to read the same numbers back."""
-    rows, columns = node.matrix_shape
-    matrix = np.reshape(np.asarray(node.value), (columns, rows)).T
-    template = (" %.9g" if matrix.dtype == np.float32 else " %.17g") * columns
+    matrix = as_matrix(node, np.asarray(node.value))
+    template = (" %.9g" if matrix.dtype == np.float32 else " %.17g") * matrix.shape[1]
     return (template % tuple(row.tolist()) for row in matrix)

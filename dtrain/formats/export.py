@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from dtrain.compiler.lower import computed_for
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
+from dtrain.formats.dump import as_matrix
 from dtrain.network import Group, Network, Node
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -38,11 +39,6 @@ def export(network: Network, path: Path, outputs: Sequence[Node] = (), source: P
             _ARRAY_WRITERS[suffix]({node.name: as_matrix(node, np.asarray(node.value)) for node in stored}, file)
     else:
         raise DtrainError(f"cannot export to '{path}': the name must end in .onnx, .npz or .safetensors")
-
-
-def as_matrix(node: Node, array: NDArray[Any]) -> NDArray[Any]:
-    """A view of a node's value as the rows and columns that a dump shows."""
-    return array.reshape(node.matrix_shape[::-1]).T
 
 
 def _export_onnx(outputs: Sequence[Node], path: Path) -> None:
