@@ -10,7 +10,8 @@ from dtrain.config import Block
 from dtrain.errors import DtrainError, Location, suggestion
 from dtrain.formats import load_model
 from dtrain.formats.drafts import model_exists
-from dtrain.network import Network, Node
+from dtrain.formats.dump import shape_with_samples
+from dtrain.network import Network, Node, ancestors
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,16 @@ def saved_or_built_network(block: Block, context: Context) -> Network:
     return builder.build()
 
 
+def log_network(block: Block, network: Network) -> Network:
+    """With `traceLevel` 1 or more, lists each node after its inputs. Returns the network."""
+    if block.integer("traceLevel", 0) >= 1:
+        log.info("The network has %d nodes:", len(network))
+        for node in ancestors(network):
+            inputs = ", ".join(operand.name for operand in node.operands)
+            log.info("    %s %s = %s(%s)", node.name, shape_with_samples(node), node.operation, inputs)
+    return network
+
+
 def named_nodes(block: Block, key: str, network: Network, *, strict: bool = False) -> list[Node]:
     """The nodes that an array lists, without repeats. An unknown name draws a warning, or if `strict` an error."""
     nodes = []
@@ -56,6 +67,8 @@ def named_nodes(block: Block, key: str, network: Network, *, strict: bool = Fals
 
 def nodes_matching(expression: str, nodes: Sequence[Node], location: Location) -> list[Node]:
     """The nodes whose whole name, in its own letter case, matches a regular expression."""
+    if named_class := re.search(r"\[:[a-z]+:\]", expression):  # Python would take its letters one by one
+        raise DtrainError(f"'{expression}' uses {named_class[0]}; write a range, such as [a-z] or [0-9]", location)
     try:
         pattern = re.compile(expression)
     except (re.error, OverflowError, RecursionError) as error:

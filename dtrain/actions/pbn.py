@@ -64,7 +64,7 @@ def check(block: Block, rehearsal: Rehearsal) -> None:
 
 
 def _minibatches_per_node(block: Block) -> int:
-    is_newer = block.text("action", "").lower() == "bnstat"
+    is_newer = "bnstat" in map(str.lower, block.texts("action"))
     setting = block.find("itersPerNode") or block.find("iters")
     if setting is None:
         return 30 if is_newer else 240

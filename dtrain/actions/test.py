@@ -2,7 +2,7 @@
 
 from dtrain.actions.context import Context
 from dtrain.actions.footprint import Work
-from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.actions.networks import log_network, named_nodes, saved_or_built_network
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.data import Epoch, IDataReader, Purpose, bind_inputs
@@ -13,7 +13,7 @@ from dtrain.training.figures import Figure
 
 
 def run(block: Block, context: Context) -> None:
-    network = saved_or_built_network(block, context)
+    network = log_network(block, saved_or_built_network(block, context))
     nodes = reported_nodes(block, network)
     reader = context.reader(block.block("reader"), Purpose.TEST)
     context.results.extend(measure(network, nodes, reader, block, context))

@@ -10,6 +10,7 @@ import numpy as np
 
 from dtrain.actions.context import Context
 from dtrain.actions.footprint import Work
+from dtrain.actions.networks import log_network
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.backends import Backend
 from dtrain.builders import find_builder
@@ -47,7 +48,7 @@ class _Options:
 
     @classmethod
     def read(cls, block: Block, context: Context) -> "_Options":
-        sgd = _sgd_block(block)
+        sgd = sgd_block(block)
         settings = SGDSettings.read(sgd)
         if settings.check_gradient and context.dtype.itemsize < 8:
             raise sgd.require("gradientcheck").error('finite differences need precision="double"')
@@ -78,7 +79,7 @@ def run_training(
     """`make_network` is called only if there is no model to go on from."""
     options, communicator = _Options.read(block, context), context.communicator
     settings, files, alarms = options.settings, options.files, options.alarms
-    warn_of_unread_keys(_sgd_block(block))
+    warn_of_unread_keys(sgd_block(block))
 
     with alarms.catching_signals(), files.locked() if communicator.rank == 0 else nullcontext():
         start = find_start(files, settings, communicator, options.make_mode)
@@ -90,7 +91,7 @@ def run_training(
         watching = monitoring(options.monitors, files.final, settings.max_epochs, communicator, context.status_line)
         with watching as watchers:
             training = Training(
-                network=start.network or make_network(),
+                network=log_network(block, start.network or make_network()),
                 reader=context.reader(reader, Purpose.TRAIN),
                 validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
                 adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
@@ -194,7 +195,8 @@ class _JobObserver(Observer):
         self._context.results[-1].validation = figures
 
 
-def _sgd_block(block: Block) -> Block:
+def sgd_block(block: Block) -> Block:
+    """A block `optimizer` takes the place of `SGD`. Any other value of that name is just a variable."""
     optimizer = block.find("optimizer")
     return optimizer.block() if optimizer and optimizer.is_block else block.block("SGD")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dtrain.actions.context import Context
 from dtrain.actions.footprint import Work
-from dtrain.actions.networks import named_nodes, saved_or_built_network
+from dtrain.actions.networks import log_network, named_nodes, saved_or_built_network
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.data import Epoch, IDataWriter, Purpose, bind_inputs, open_writer, whole_sequences
@@ -31,7 +31,7 @@ Outputs = dict[str, tuple[NDArray[Any], Layout | None]]
 
 def run(block: Block, context: Context) -> None:
     destination = _destination(block)
-    network = saved_or_built_network(block, context)
+    network = log_network(block, saved_or_built_network(block, context))
     nodes = _output_nodes(block, network)
     engine = Engine(network, context.backend(block))
     samples = 0

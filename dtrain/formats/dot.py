@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from dtrain.formats.dump import shape_with_samples
 from dtrain.network import Group, Network, Node
 
 _PARAMETER = 'shape = box , color = gray , style = "filled, rounded"'
@@ -52,9 +53,8 @@ def _styles(network: Network) -> Iterator[str]:
 
 
 def _label(node: Node) -> str:
-    dimensions = " x ".join([*map(str, node.shape), *([] if node.sequence_axis is None else ["*"])])
     name = _escaped(node.name)
-    return f'"{name}" [ label = "{name} [{dimensions}]\\n{node.operation}" ] ;'
+    return f'"{name}" [ label = "{name} {shape_with_samples(node)}\\n{node.operation}" ] ;'
 
 
 def _edges(roots: Sequence[Node]) -> Iterator[str]:

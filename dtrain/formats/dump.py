@@ -34,6 +34,11 @@ def as_matrix(node: Node, array: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(node.matrix_shape[::-1]).T
 
 
+def shape_with_samples(node: Node) -> str:
+    """Such as `[3 x 2 x *]`, where the star is the sample axis."""
+    return f"[{' x '.join([*map(str, node.shape), *([] if node.sequence_axis is None else ['*'])])}]"
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 

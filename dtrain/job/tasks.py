@@ -66,5 +66,7 @@ def _command_block(top: Block, command: str) -> Block:
 
 
 def _training(block: Block) -> Training:
-    optimizer = block.optional_block("optimizer") or block.block("SGD")
-    return Training(optimizer.output_path("modelPath"), optimizer.count("maxEpochs"), block.boolean("makeMode", True))
+    from dtrain.actions.train import sgd_block  # which a job without training need not import
+
+    sgd = sgd_block(block)
+    return Training(sgd.output_path("modelPath"), sgd.count("maxEpochs"), block.boolean("makeMode", True))

@@ -116,3 +116,12 @@ def test_cv_names_the_best_model_on_two_ranks(demo):
     output = demo(keys, "train=[SGD=[maxEpochs=2]]", "command=train:it", ranks=2).succeeded()
     assert output.count("Final Results") == 3
     assert "Based on Err[0]: Best model = out/spirals.dnn with min err 0." in output
+
+
+def test_a_variable_may_be_named_optimizer(demo, tmp_path):
+    demo("optimizer=plain", "modelPath=out/$optimizer$.dnn", "command=train").succeeded()
+    assert (tmp_path / "out/plain.dnn").exists()
+
+
+def test_a_named_character_class_is_refused_and_not_misread(demo):
+    assert "[:digit:]" in demo('it=[action=dumpnode; nodeNameRegex="W[[:digit:]]"]', *UNTRAINED).failed()

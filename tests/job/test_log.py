@@ -51,3 +51,9 @@ def test_progress_counts_the_epochs_of_all_trainings(demo, tmp_path):
     assert re.findall(r"^PROGRESS: (.*)\nEVALERR: 0\.\d{7}%$", output, re.MULTILINE) == ["25.00%", "100.00%"]
     assert "CNTKCommandTrainInfo: CNTKNoMoreCommands_Total : 4\n" in output
     assert (tmp_path / "done").read_text().startswith("Successfully finished at ")
+
+
+def test_trace_level_1_lists_the_network(demo):
+    output = demo("command=train:test:write", "traceLevel=1", "test=[traceLevel=0]").succeeded()
+    assert output.count("\n    first.W [32 x 2] = LearnableParameter()\n") == 2
+    assert output.count("\n    features [2 x *] = InputValue()\n") == 2
