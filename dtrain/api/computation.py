@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.api.node import Node as PublicNode
 from dtrain.api.streams import Data, as_stream, is_sequences, joined
 from dtrain.compiler.lower import computed_for
 from dtrain.data.plans import corpus_rows, pack
@@ -20,12 +21,18 @@ from dtrain.program.minibatch import Minibatch, StreamData
 
 DEFAULT_MINIBATCH_SIZE = 10240
 
-Names = str | Sequence[str]
+Names = str | PublicNode | Sequence[str | PublicNode]
 Values = dict[str, Any]
 
 
+def listed_names(names: Names) -> tuple[str, ...]:
+    """A node stands for its name."""
+    listed = [names] if isinstance(names, str | PublicNode) else names
+    return tuple(item.name if isinstance(item, PublicNode) else item for item in listed)
+
+
 def find_nodes(network: Network, names: Names) -> list[Node]:
-    return list(dict.fromkeys(network[name] for name in ([names] if isinstance(names, str) else names)))
+    return list(dict.fromkeys(network[name] for name in listed_names(names)))
 
 
 def has_sequences(inputs: Mapping[str, Data]) -> bool:

@@ -10,10 +10,10 @@ from threadpoolctl import ThreadpoolController
 
 from dtrain.actions.context import Context, Supplied
 from dtrain.actions.networks import named_nodes, saved_or_built_network
-from dtrain.api.computation import DEFAULT_MINIBATCH_SIZE, Computation, Names, find_nodes, has_sequences
+from dtrain.api.computation import DEFAULT_MINIBATCH_SIZE, Computation, Names, find_nodes, has_sequences, listed_names
 from dtrain.api.network import Network, load
 from dtrain.api.settings import Settings, is_path, load_settings
-from dtrain.api.streams import Data
+from dtrain.api.streams import Data, by_input
 from dtrain.compiler.lower import computed_for
 from dtrain.engine import Engine
 from dtrain.errors import DtrainError
@@ -78,7 +78,7 @@ class Evaluator:
         In a recurrent network an array's samples are the next steps of one sequence, until `reset_state` is called.
         Lists hold whole sequences, and leave that state alone.
         """
-        inputs = inputs or {}
+        inputs = by_input(inputs)
         if sum(getattr(data, "size", _FEW_ELEMENTS) for data in inputs.values()) < _FEW_ELEMENTS:
             return self._evaluate(inputs, outputs)
         with self._libraries.limit(limits=self._threads):
@@ -90,7 +90,7 @@ class Evaluator:
 
     def _evaluate(self, inputs: Mapping[str, Data], outputs: Names | None) -> dict[str, Any]:
         sequences = has_sequences(inputs)
-        key = (outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)), sequences
+        key = (None if outputs is None else listed_names(outputs)), sequences
         if key not in self._computations:
             self._computations[key] = Computation(self._engine, self._nodes(outputs), piece=self._piece)
         computation = self._computations[key]

@@ -12,7 +12,7 @@ from dtrain.actions.train import EpochResult
 from dtrain.api.array_reader import ArrayReader
 from dtrain.api.network import Network
 from dtrain.api.settings import Settings, load_settings
-from dtrain.api.streams import Data
+from dtrain.api.streams import Data, by_input
 from dtrain.job import JobLog, Outcome, end_all_ranks, run_job
 from dtrain.parallel import connect
 from dtrain.training.figures import Figure
@@ -57,8 +57,12 @@ def run(
 
     Under mpiexec all ranks call this together, and an error ends them all, since the others would wait for ever.
     """
+    if not isinstance(network, Network | None):
+        raise TypeError(f"network is a Network, such as dtrain.load gives, not {type(network).__name__}")
     test_data = data if test_data is None else test_data
-    readers = (None if given is None else partial(ArrayReader, given) for given in (data, validation_data, test_data))
+    readers = (
+        None if given is None else partial(ArrayReader, by_input(given)) for given in (data, validation_data, test_data)
+    )
     supplied = Supplied(None if network is None else network._copy, *readers)
     # The arrays need a block to take settings such as `randomize` from.
     blocks = {key: "[]" for key, given in (("reader", test_data), ("cvReader", validation_data)) if given is not None}

@@ -18,7 +18,7 @@ from dtrain import network as graph
 from dtrain.api.computation import Computation, Names, find_nodes, has_sequences
 from dtrain.api.node import Node, fitted
 from dtrain.api.scopes import find_scope
-from dtrain.api.streams import Data
+from dtrain.api.streams import Data, by_input
 from dtrain.backends import create_backend
 from dtrain.builders import initializers
 from dtrain.engine import Engine
@@ -49,8 +49,8 @@ class Network:
     def __getitem__(self, name: str) -> Node:
         return self._public(self._graph[name])
 
-    def __contains__(self, name: str) -> bool:
-        return self._graph.find(name) is not None
+    def __contains__(self, item: str | Node) -> bool:
+        return item._network is self if isinstance(item, Node) else self._graph.find(item) is not None
 
     def __iter__(self) -> Iterator[Node]:
         return iter([self._public(node) for node in self._graph])
@@ -166,11 +166,15 @@ class Network:
         """
         network = self._validated()
         return self._compute(
-            inputs or {}, network.groups[Group.OUTPUT] if nodes is None else find_nodes(network, nodes)
+            by_input(inputs), network.groups[Group.OUTPUT] if nodes is None else find_nodes(network, nodes)
         )
 
     def gradients(
-        self, inputs: Mapping[str, Data] | None = None, nodes: Names | None = None, *, criterion: str | None = None
+        self,
+        inputs: Mapping[str, Data] | None = None,
+        nodes: Names | None = None,
+        *,
+        criterion: str | Node | None = None,
     ) -> dict[str, Any]:
         """The gradient of a criterion, summed over the samples, with respect to any nodes, in inference mode.
 
@@ -179,9 +183,9 @@ class Network:
         network = self._validated()
         if criterion is None and not network.groups[Group.CRITERION]:
             raise DtrainError("the network has no criterion node, so name one with criterion=")
-        root = network.groups[Group.CRITERION][0] if criterion is None else network[criterion]
+        root = network.groups[Group.CRITERION][0] if criterion is None else find_nodes(network, criterion)[0]
         trained = [node for node in graph.ancestors([root]) if node.attributes.get("multiplier")]
-        return self._compute(inputs or {}, trained if nodes is None else find_nodes(network, nodes), root)
+        return self._compute(by_input(inputs), trained if nodes is None else find_nodes(network, nodes), root)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file."""

@@ -20,8 +20,10 @@ _SPECIAL_KEYS = ("currentdirectory", "configfile")
 
 
 def is_path(settings: object) -> bool:
-    """Text always holds a `=`, and the name of a file seldom does."""
-    return isinstance(settings, os.PathLike) or (isinstance(settings, str) and "=" not in settings)
+    """Text always holds a `=`. So may the name of a file, as in `lr=0.1/model.dnn`."""
+    if isinstance(settings, str):
+        return "=" not in settings or os.path.isfile(settings)
+    return isinstance(settings, os.PathLike)
 
 
 def load_settings(settings: Sequence[Settings]) -> Block:

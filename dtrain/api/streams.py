@@ -1,7 +1,7 @@
 """A program's arrays as the streams that the engine takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
@@ -19,6 +19,13 @@ class SparseMatrix(Protocol):
 
 Samples = ArrayLike | Categories | SparseRows | SparseMatrix
 Data = Samples | Sequence[Samples]
+
+
+def by_input(data: Mapping[str, Data] | None) -> Mapping[str, Data]:
+    """The data, once it is sure that they name their inputs."""
+    if not isinstance(data, Mapping | None):
+        raise TypeError(f"the data are a dict by input name, such as {{'features': array}}, not {type(data).__name__}")
+    return data or {}
 
 
 def is_sequences(data: object) -> TypeGuard[Sequence[Samples]]:

@@ -127,3 +127,24 @@ def test_looking_ahead_takes_whole_sequences():
 def test_data_that_do_not_fit(inputs, message):
     with pytest.raises(dtrain.DtrainError, match=message):
         dtrain.Evaluator(linear()).evaluate(inputs | {"offset": np.ones(2)})
+
+
+def test_nodes_stand_for_their_names():
+    net, inputs = linear(), {"x": np.ones((1, 3)), "offset": np.ones((1, 2)), "labels": np.ones((1, 2))}
+    assert net["z"] in net
+    assert list(net.evaluate(inputs, net.group("output"))) == ["z", "shifted"]
+    assert list(net.gradients(inputs, net["W"], criterion=net["error"])) == ["W"]
+    assert dtrain.Evaluator(net).evaluate(inputs, net["z"])["z"].tolist() == [[3, 12]]
+
+
+def test_a_path_may_hold_an_equals_sign(tmp_path):
+    linear().save(path := str(tmp_path / "rate=0.1/model.dnn"))
+    assert dtrain.Evaluator(path).outputs == {"z": 2, "shifted": 2}
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    for call in (linear().evaluate, dtrain.Evaluator(linear()).evaluate, lambda x: dtrain.run(data=x)):
+        with pytest.raises(TypeError, match="dict by input name"):
+            call(MATRIX)
+    with pytest.raises(TypeError, match="is a Network"):
+        dtrain.run(network="model.dnn")
