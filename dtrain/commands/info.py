@@ -6,6 +6,7 @@ from pathlib import Path
 from dtrain.commands.output import counted, show, table
 from dtrain.errors import DtrainError
 from dtrain.formats import load_model
+from dtrain.formats.dump import shape_with_samples
 from dtrain.job import JobLog
 from dtrain.network import Group, Network, Node, ancestors
 from dtrain.parallel import Communicator
@@ -23,11 +24,10 @@ def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -
 
 
 def _row(node: Node, network: Network) -> list[str]:
-    dimensions = [*map(str, node.shape), *([] if node.sequence_axis is None else ["*"])]
     cells = (
         node.name,
         node.operation,
-        f"[{' x '.join(dimensions)}]",
+        shape_with_samples(node),
         f"{node.size:,}" if node.operation == "LearnableParameter" else "",
         ", ".join(group for group in Group if node in network.groups[group]),
         ", ".join(operand.name for operand in node.operands),
