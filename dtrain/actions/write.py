@@ -56,6 +56,7 @@ def run(block: Block, context: Context) -> None:
 def check(block: Block, rehearsal: Rehearsal) -> None:
     destination = rehearsal.settings(block, lambda: _destination(block))
     epoch = rehearsal.settings(block, lambda: _epoch(block))
+    rehearsal.settings(block, lambda: block.integer("traceLevel", 0))
     network = rehearsal.network(block, lambda: saved_or_built_network(block, rehearsal.context))
     reader = rehearsal.reader(block, "reader", Purpose.WRITE)
     if network is None or not (nodes := rehearsal.attempt(block, lambda: _output_nodes(block, network))):
