@@ -24,6 +24,8 @@ def read_text(path: Path, named_at: Location | None = None) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, whole and synced, once the block ends without an error."""
+    if path.is_dir():
+        raise DtrainError(f"cannot write '{path}': it is a folder")
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

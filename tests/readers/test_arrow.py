@@ -117,7 +117,7 @@ CSV = CONFIG + "file = a.csv; x = [ column = width:height ]; kind = [ labelMappi
         ('\ufeff\r\nKind; Height ;Width;note\r\n01; 2.5;1;\r\n;;;\r\n  \r\n"NA";"4";+3e0;"a;\r\nb"', ""),
         (b"width\theight\tkind\tnote\n1\t2,5\t01\tcaf\xe9\n3\t4\tNA\t\n", 'customDecimalPoint = ","'),
         ("sep=;\r\n\r\nTrees, 2020\r\nwidth;height;kind\r\n1;2.5;01\r\n3;4;NA\r\n", "skipLines = 3"),
-        (gzip.compress(b"width,height,kind\n1,2.5,01\n3,4,NA\n"), "file = a.csv.gz"),
+        (gzip.compress(b"width,height,kind\n1,2.5,01\n3,4,NA\n", mtime=0), "file = a.csv.gz"),
     ],
 )
 def test_csv_files_as_people_save_them(text, more):
