@@ -46,9 +46,11 @@ def _styles(network: Network) -> Iterator[str]:
         (_LABEL, network.groups[Group.LABEL]),
         (_CRITERION, network.groups[Group.CRITERION]),
         (_STATISTIC, having("Mean", "InvStdDev")),
-        *((f"{style} , fillcolor = white", having(operation)) for operation, style in _DELAYS.items()),
     ]
     yield from (f"node [ {style} ]; {_names(nodes)} ;" for style, nodes in styled if nodes)
+    for operation, style in _DELAYS.items():
+        if nodes := having(operation):  # CNTK's files have no semicolon after these two styles
+            yield f"node [ {style} , fillcolor = white ] {_names(nodes)} ;"
     yield f"node [ {_OTHER} ];"
 
 

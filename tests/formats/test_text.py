@@ -74,6 +74,7 @@ def test_a_drawing_breaks_loops_and_quotes_names():
     network = load_model(Path(__file__).with_name("version-1.dnn"))
     network.rename(network["W"], 'W" -> "x\\')
     source = dot_source(network)
+    assert 'lightgray, style = "filled" , fillcolor = white ] "previous" ;' in source
     assert '"previous.dummy" -> "sum" ;' in source
     assert '"h" -> "previous" ;' in source
     assert '"W\\" -> \\"x\\\\" -> "product" ;' in source
