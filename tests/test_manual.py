@@ -1,0 +1,170 @@
+"""The manual against the code: its lists of names, its links and its tutorial."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dtrain
+from config_keys import ROOT, keys_in_source
+from dtrain.actions.table import ACTIONS
+from dtrain.builders.ndl import functions as ndl
+from dtrain.commands import unread
+from dtrain.network import definitions
+from jobs import mpiexec, run_command, run_dtrain
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\(([^)\s#]*)#?([^)\s]*)\)")
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def read(page):
+    return (DOCS / page).read_text(encoding="utf-8")
+
+
+def prose(page):
+    return FENCED.sub("", read(page))
+
+
+def names_in(text):
+    """The name with which each piece of inline code begins."""
+    return {name[0] for code in re.findall(r"`([^`]+)`", text) if (name := re.match(r"[A-Za-z]\w*", code))}
+
+
+def rows(page, heading):
+    """The cells of each row, in the tables whose first column has a heading that matches."""
+    for table in re.findall(r"(?:^\|.*\n)+", prose(page), re.MULTILINE):
+        header, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        if re.fullmatch(heading, header[0]):
+            yield from body
+
+
+def listed(page, heading):
+    return {name for cells in rows(page, heading) for name in names_in(cells[0])}
+
+
+@cache
+def source_keys():
+    accepted = dict.fromkeys(unread._CUSTOMARY_KEYS, "dtrain/commands/unread.py")
+    return accepted | {key.lower(): file for key, file in keys_in_source().items()}
+
+
+def is_read(key):
+    return any(fnmatchcase(key.lower(), pattern) for pattern in source_keys())
+
+
+def test_index_has_every_key_of_the_source():
+    indexed = {key.lower() for _, keys in rows("keys.md", "Topic|Block") for key in names_in(keys)}
+    missing = {key: file for key, file in source_keys().items() if not any(fnmatchcase(each, key) for each in indexed)}
+    assert not missing, "add these keys to docs/keys.md"
+
+
+def test_index_has_no_other_keys():
+    assert not {key for _, keys in rows("keys.md", "Topic|Block") for key in names_in(keys) if not is_read(key)}
+
+
+def test_index_links_each_key_to_a_page_that_has_it():
+    for topic, keys in rows("keys.md", "Topic"):
+        page = LINK.search(topic)[1]
+        assert not names_in(keys) - set(re.findall(r"\w+", read(page))), page
+
+
+@every_page
+def test_tables_of_keys_have_only_keys_of_the_source(page):
+    assert not {key for key in listed(page, r"Key( of .*)?") if not is_read(key)}
+
+
+def test_actions():
+    assert listed("actions.md", "`action`") == set(ACTIONS)
+
+
+def test_readers_and_writers():
+    plugins = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    assert listed("readers.md", "`readerType`") == {each.split(":")[1] for each in plugins["dtrain.readers"].values()}
+    assert {*plugins["dtrain.readers"], *plugins["dtrain.writers"]} <= names_in(prose("readers.md"))
+
+
+def test_reference_has_every_spelling_of_every_node():
+    spellings = {name for names in (*(each.spellings for each in definitions()), *ndl._SIGNATURES) for name in names}
+    assert not spellings - names_in(prose("networks.md")) - names_in(prose("images.md"))
+
+
+def test_reference_has_no_other_nodes():
+    names = listed("networks.md", "Function") | listed("images.md", "Call")
+    assert names
+    assert not {name for name in names if name[0].isupper() and not ndl.is_function(name)}
+
+
+def test_refused_functions_are_listed():
+    (functions,) = (cells[1] for cells in rows("from-cntk.md", "Kind") if cells[0] == "NDL functions")
+    assert {name.lower() for name in names_in(functions)} == set(ndl._UNSUPPORTED)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@every_page
+def test_links_resolve(page):
+    for file, anchor in LINK.findall(re.sub(r"`[^`]+`", "", prose(page))):
+        if "://" not in file:
+            target = page.parent / file if file else page
+            assert target.exists(), file
+            assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@every_page
+def test_files_of_the_repository_exist(page):
+    named = re.findall(r"(?<![\w/])(?:benchmarks|configs|dtrain|launch|readers|tests|tools)/[\w./-]*\w", read(page))
+    assert not [path for path in named if not (ROOT / path).exists()]
+
+
+@every_page
+def test_page_stands_on_its_own(page):
+    """No word of the tracker, of working sessions or of one machine's folders."""
+    tracker, folders = r"\bissues? #?\d|\b(?:this|that|last|next|a|the) session|\bsessions\b", r"/(?:work|home|root)/"
+    assert not re.findall(f"{tracker}|{folders}", read(page), re.IGNORECASE)
+
+
+def test_tutorial(tmp_path, monkeypatch, capsys):
+    """Follows the page from after the installation. Plain `dtrain` commands run in this process, which is quicker."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    shutil.copytree(ROOT / "configs/demo", tmp_path / "configs/demo")
+    folder = tmp_path / "out/tutorial"
+    monkeypatch.setenv("PATH", f"{Path(mpiexec()).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    logs = []
+    for language, text in FENCED.findall(read("tutorial.md")):
+        if language == "cntk":
+            Path("job.cntk").write_text(text)
+        elif language == "python":
+            exec(compile(text, "tutorial.md", "exec"), {})
+        elif language == "sh" and text.startswith("dtrain "):
+            logs.append(run_dtrain(shlex.split(text)[1:], folder).succeeded())
+        elif language == "sh":
+            script = text.replace(" dtrain ", f" {shlex.quote(sys.executable)} -m dtrain ")
+            logs.append(run_command(["sh", "-ec", script], Path.cwd()).succeeded())
+            monkeypatch.chdir(folder)
+
+    _, _, _, stopped, resumed, _ = logs
+    assert "stopped with status 75" in stopped
+    assert "Starting from checkpoint" in resumed
+    table = np.loadtxt("test.csv", dtype=str, delimiter=",", skiprows=1)
+    points, classes = table[:, :2].astype(np.float32), Path("classes.txt").read_text().splitlines()
+    assert np.mean(np.loadtxt("first/predicted.HLast", dtype=str) == table[:, 2]) > 0.97
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(["HLast"], {"features": points})
+    on_one_rank = dtrain.Evaluator("first/model.dnn").evaluate({"features": points})["HLast"]
+    np.testing.assert_allclose(exported, on_one_rank, rtol=0.02, atol=0.2)
+    assert capsys.readouterr().out.strip() in classes
