@@ -10,7 +10,7 @@ from dtrain.commands.arguments import load_job
 from dtrain.errors import DtrainError, suggestion
 from dtrain.job import JobLog, end_all_ranks, run_job
 from dtrain.parallel import Communicator, SingleCommunicator, connect
-from dtrain.training.stopping import Stopped
+from dtrain.training.stopping import Abandoned, Stopped
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except Stopped as stop:
             if owns_process:  # launchers repeat their signals, and one more must not change the status
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            if isinstance(stop, Abandoned) and communicator.size > 1:
+                end_all_ranks(stop, communicator, job_log)
             log.info("%s", stop)
             return stop.status
         except (Exception, KeyboardInterrupt) as error:

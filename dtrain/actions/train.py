@@ -90,24 +90,25 @@ def run_training(
         backend, weight = context.backend(block), settings.adaptation_weight
         watching = monitoring(options.monitors, files.final, settings.max_epochs, communicator, context.status_line)
         with watching as watchers:
-            training = Training(
-                network=log_network(block, start.network or make_network()),
-                reader=context.reader(reader, Purpose.TRAIN),
-                validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
-                adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
-                settings=settings,
-                parallel_settings=options.parallel,
-                backend=backend,
-                communicator=communicator,
-                files=files,
-                alarms=alarms,
-                observers=[
-                    LogObserver(settings.max_epochs, settings.verbose),
-                    _JobObserver(context),
-                    *watchers.observers,
-                ],
-                probe=watchers.probe,
-            )
+            with alarms.interruptible():
+                training = Training(
+                    network=log_network(block, start.network or make_network()),
+                    reader=context.reader(reader, Purpose.TRAIN),
+                    validation_reader=context.reader(validation_reader, Purpose.TEST) if validation_reader else None,
+                    adaptation=make_adaptation(weight, backend) if make_adaptation and weight else None,
+                    settings=settings,
+                    parallel_settings=options.parallel,
+                    backend=backend,
+                    communicator=communicator,
+                    files=files,
+                    alarms=alarms,
+                    observers=[
+                        LogObserver(settings.max_epochs, settings.verbose),
+                        _JobObserver(context),
+                        *watchers.observers,
+                    ],
+                    probe=watchers.probe,
+                )
             train(training, start)
 
 

@@ -16,7 +16,7 @@ from dtrain.api.streams import Data, by_input
 from dtrain.job import JobLog, Outcome, end_all_ranks, run_job
 from dtrain.parallel import connect
 from dtrain.training.figures import Figure
-from dtrain.training.stopping import Stopped
+from dtrain.training.stopping import Abandoned, Stopped
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def run(
         try:
             return _results(run_job(load_settings([*settings, blocks]), communicator, job_log, supplied))
         except (Exception, KeyboardInterrupt) as error:
-            if communicator.size == 1 or isinstance(error, Stopped):
+            if communicator.size == 1 or (isinstance(error, Stopped) and not isinstance(error, Abandoned)):
                 raise
             end_all_ranks(error, communicator, job_log)
 

@@ -1,32 +1,30 @@
 """Ending all ranks after an error. The one place that turns an error into a message."""
 
 import traceback
-from typing import NoReturn, TypedDict
+from typing import NoReturn
 
 from dtrain.errors import DtrainError
 from dtrain.job.log import JobLog
 from dtrain.parallel import Communicator, LostRank, PeerFailure
+from dtrain.training.stopping import Abandoned
 
-
-class Failure(TypedDict):
-    """An error as it travels to the rank that shows it."""
-
-    message: str
-    stack: str
+_HEADING = "EXCEPTION occurred:"
 
 
 def end_all_ranks(error: BaseException, communicator: Communicator, job_log: JobLog) -> NoReturn:
-    failure = _describe(error, communicator, job_log.trace_level)
-    status = error.status if isinstance(error, LostRank) else 1
-    communicator.abort(failure, lambda first: _show(first, job_log), status)
+    report = _describe(error, communicator, job_log.trace_level)
+    status = error.status if isinstance(error, LostRank | Abandoned) else 1
+    communicator.abort(report, job_log.show_failure, status)
 
 
-def _describe(error: BaseException, communicator: Communicator, trace_level: int) -> Failure | None:
+def _describe(error: BaseException, communicator: Communicator, trace_level: int) -> str | None:
     """A user's mistake gets its call stack only on request; a fault of dtrain or of a plugin always does."""
     place = f"rank {communicator.rank} on {communicator.host}"
     match error:
         case PeerFailure():
             return None
+        case Abandoned():
+            return str(error)
         case DtrainError():
             message = str(error) if communicator.rank == 0 else f"{error} ({place})"
         case KeyboardInterrupt():
@@ -37,10 +35,6 @@ def _describe(error: BaseException, communicator: Communicator, trace_level: int
             message = "the program that was reading the output has ended"
         case _:
             stack = f"Unexpected error in {place}:\n{''.join(traceback.format_exception(error))}"
-            return Failure(message=f"{type(error).__name__}: {error}", stack=stack)
+            return f"{stack}{_HEADING} {type(error).__name__}: {error}"
     stack = f"Call stack of {place}:\n{''.join(traceback.format_tb(error.__traceback__))}"
-    return Failure(message=message, stack=stack if trace_level >= 2 else "")
-
-
-def _show(failure: Failure, job_log: JobLog) -> None:
-    job_log.show_failure(f"{failure['stack']}EXCEPTION occurred: {failure['message']}")
+    return f"{stack if trace_level >= 2 else ''}{_HEADING} {message}"

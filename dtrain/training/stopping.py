@@ -24,6 +24,14 @@ class Stopped(Exception):
     status = 75  # EX_TEMPFAIL, which schedulers can be told to requeue
 
 
+class Abandoned(Stopped):
+    """A stop while there is nothing to save. The other ranks may be busy for long, so they must be ended."""
+
+
+class _Interruption(BaseException):
+    """Like KeyboardInterrupt it can arise anywhere, so it must get past `except Exception`."""
+
+
 class Alarms:
     """Knows when this rank wants a checkpoint or a stop.
 
@@ -39,6 +47,7 @@ class Alarms:
         self._save_at = time.monotonic() + period
         self._signal: signal.Signals | None = None
         self._has_saved = False
+        self._interrupts = False
 
     @classmethod
     def read(cls, block: Block, started: float) -> "Alarms":
@@ -83,8 +92,27 @@ class Alarms:
             for number, handler in handlers.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Around long work that cannot be saved: a signal then raises Abandoned at once."""
+        try:
+            try:
+                self._interrupts = True
+                if self._signal is not None:
+                    raise _Interruption
+                yield
+            finally:
+                self._interrupts = False
+        except _Interruption:
+            raise Abandoned(
+                f"Stopped {self.reason()}, with nothing new to save; run the job again, with makeMode on, to go on."
+            ) from None
+
     def _note_signal(self, number: int, frame: FrameType | None) -> None:
         self._signal = signal.Signals(number)
+        if self._interrupts:
+            self._interrupts = False
+            raise _Interruption
 
 
 def _read_duration(setting: Setting) -> float:

@@ -60,7 +60,8 @@ def train(training: Training, start: Start) -> None:
     reported = reported_nodes(network, settings)
     size = 0 if settings.precompute_on_all_data else settings.epoch_size
     data = Epoch(0, size, settings.minibatch_sizes.at(1), communicator.rank, communicator.size)
-    precomputed = precompute(network, training.backend, training.reader, communicator, data)
+    with training.alarms.interruptible():
+        precomputed = precompute(network, training.backend, training.reader, communicator, data)
     for node in network:
         if node.value is not None:
             node.value = node.value.astype(training.backend.dtype, copy=False)

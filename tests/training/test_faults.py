@@ -11,10 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from dtrain.config import parse_text
+from dtrain.engine import Step
 from dtrain.parallel import Request
 from dtrain.training.stopping import Alarms
 from jobs import mpiexec
-from training.workbench import method, requeue, sgd, write_job
+from training.workbench import VALIDATED, method, requeue, sgd, write_job
 
 METHODS = [[], [method("DataParallelSGD", "gradientBits=1")], [method("BlockMomentumSGD", "blockSizePerWorker=7")]]
 
@@ -86,6 +87,29 @@ def test_a_signal_to_one_rank_stops_all_with_status_75(tmp_path, number, victim,
         assert launcher.wait(30) == 75
     assert (tmp_path / "log").read_text().count(f"Stopped on {number.name}") == 1
     finish_like_an_unbroken_run(tmp_path, arguments)
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_signal_does_not_wait_for_the_reader(tmp_path, victim):
+    write_job(tmp_path)
+    # Rank 0 writes the first reader's mapping, and then waits for ever for the second one's data.
+    os.mkfifo(tmp_path / "endless.txt")
+    (tmp_path / "classes.txt").unlink()
+    arguments = ["reader=[allowMapCreation=true]", VALIDATED, "cvReader=[file=endless.txt]"]
+    with launched(tmp_path, arguments, until="classes.txt") as (launcher, ranks):
+        os.kill(ranks[victim], signal.SIGTERM)
+        assert launcher.wait(30) == 75
+    log = (tmp_path / "log").read_text()
+    assert log.count("Stopped on SIGTERM") == 1 and "EXCEPTION" not in log, log
+
+
+def test_a_signal_does_not_wait_for_precomputation(job, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "run", lambda *_: signal.raise_signal(signal.SIGTERM))
+        stopped = job()
+    assert stopped.status == 75 and "nothing new to save" in stopped.output
+    assert not (tmp_path / "out/model.0").exists()
+    job().succeeded()
 
 
 @pytest.mark.parametrize(
