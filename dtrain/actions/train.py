@@ -52,10 +52,12 @@ class _Options:
         settings = SGDSettings.read(sgd)
         if settings.check_gradient and context.dtype.itemsize < 8:
             raise sgd.require("gradientcheck").error('finite differences need precision="double"')
+        if (model := sgd.output_path("modelPath")).is_dir():
+            raise sgd.require("modelPath").error(f"'{model}' is a folder; name a file, such as '{model / 'model'}'")
         return cls(
             settings,
             read_parallel_settings(sgd, context.communicator, context.dtype),
-            ModelFiles(sgd.output_path("modelPath"), settings),
+            ModelFiles(model, settings),
             Alarms.read(sgd, context.started),
             MonitorSettings.read(sgd),
             block.boolean("makeMode", True),

@@ -54,10 +54,15 @@ class Order:
         if not self.shuffled or first == last:
             return np.arange(first, last) % self.count
         window, offset = self._locate(first)
-        parts = [window[offset : offset + last - first]]
-        while (first := first + len(parts[-1])) < last:
-            parts.append(self._locate(first)[0][: last - first])
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if offset + last - first <= len(window):
+            return window[offset : offset + last - first]
+        items, index = np.empty(last - first, np.int64), first  # made first, so that an absurd size fails at once
+        while index < last:
+            window, offset = self._locate(index)
+            part = window[offset : offset + last - index]
+            items[index - first : index - first + len(part)] = part
+            index += len(part)
+        return items
 
     def position(self, index: int) -> int:
         """The position of the first sample of a sequence."""

@@ -19,9 +19,11 @@ class Verdict:
     finish: bool = False
 
 
-def judged_criterion(adjust: AutoAdjust, training: list[Figure], validation: list[Figure] | None) -> float:
-    """The figure that decides about an epoch. An error rate must not hide that the training has diverged."""
-    if math.isnan(training[0].mean):
+def judged_criterion(adjust: AutoAdjust, training: list[Figure], validation: list[Figure] | None) -> float | None:
+    """The figure that decides about an epoch. There is none if the epoch is so short that no sequence starts in it."""
+    if not training[0].samples:
+        return None
+    if math.isnan(training[0].mean):  # which an error rate must not hide
         return math.nan
     figures = validation if validation and adjust.judge_by_validation else training
     return figures[1 if adjust.judge_by_evaluation and len(figures) > 1 else 0].mean
@@ -34,13 +36,14 @@ def survives_nan(settings: SGDSettings, epoch: int) -> bool:
     return settings.adjust.rolls_back and settings.scheduled_epochs < window_end <= settings.max_epochs
 
 
-def judge(settings: SGDSettings, progress: Progress, criterion: float) -> Verdict:
+def judge(settings: SGDSettings, progress: Progress, criterion: float | None) -> Verdict:
     """Note the criterion of the epoch just done in `progress`, and decide if that epoch ends a window."""
     adjust = settings.adjust
-    if criterion < progress.best_criterion:
-        progress.best_epoch, progress.best_criterion = progress.epochs_done, criterion
-    progress.window.append(criterion)
-    if progress.epochs_done % adjust.interval:
+    if criterion is not None:
+        progress.window.append(criterion)
+        if criterion < progress.best_criterion:
+            progress.best_epoch, progress.best_criterion = progress.epochs_done, criterion
+    if progress.epochs_done % adjust.interval or not progress.window:
         return Verdict()
 
     previous, current = progress.criterion, sum(progress.window) / len(progress.window)
@@ -52,9 +55,11 @@ def judge(settings: SGDSettings, progress: Progress, criterion: float) -> Verdic
     return verdict
 
 
-def adjust_rate(progress: Progress, verdict: Verdict) -> None:
+def adjust_rate(settings: SGDSettings, progress: Progress, verdict: Verdict) -> None:
     progress.reducing |= verdict.poor
-    progress.rate_is_adjusted |= verdict.roll_back
+    # Only for the listed epochs that are repeated: a schedule that is made longer later rules again.
+    repeats_listed = progress.epochs_done < settings.scheduled_epochs
+    progress.rate_is_adjusted = repeats_listed and (progress.rate_is_adjusted or verdict.roll_back)
     if verdict.factor != 1:
         progress.rate *= verdict.factor
         log.info("learnRatePerSample %s to %.8g", "reduced" if verdict.factor < 1 else "increased", progress.rate)

@@ -10,6 +10,8 @@ from dtrain.config import Block, Setting
 
 T = TypeVar("T", int, float)
 
+_LONGEST_TIME_CONSTANT = 1e15  # samples; beyond it the momentum rounds to 1
+
 
 @dataclass(frozen=True)
 class Schedule(Generic[T]):
@@ -63,7 +65,7 @@ def read_rates(block: Block) -> Rates | None:
 def read_momenta(block: Block) -> Momenta:
     key = _only_one(block, ["momentumPerMB", "momentumPerSample", "momentumAsTimeConstant"]) or "momentumPerMB"
     if key == "momentumAsTimeConstant":
-        constants = read_reals(block, key, 0, lambda value: 0 <= value < math.inf, "a finite number of samples")
+        constants = read_reals(block, key, 0, lambda value: 0 <= value <= _LONGEST_TIME_CONSTANT, "from 0 to 1e15")
         return Momenta(constants, Unit.TIME_CONSTANT)
     wanted = "a momentum in [0, 1); for a number of samples use momentumAsTimeConstant"
     momenta = read_reals(block, key, 0.9, lambda momentum: 0 <= momentum < 1, wanted)

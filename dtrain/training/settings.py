@@ -172,7 +172,7 @@ class SGDSettings:
             least_rate=read_non_negative(block, "minLearningRatePerSample", 1e-9),
             momenta=read_momenta(block),
             update=UpdateSettings.read(block),
-            adjust=AutoAdjust.read(block.optional_block("AutoAdjust") or parse_text("", "AutoAdjust")),
+            adjust=AutoAdjust.read(_adjust_block(block)),
             dropout_rates=read_reals(block, "dropoutRate", 0, lambda rate: 0 <= rate < 1, "a rate in [0, 1)"),
             normalization_constants=_read_time_constants(block, "batchNormalizationTimeConstant"),
             blend_constants=_read_time_constants(block, "batchNormalizationBlendTimeConstant"),
@@ -185,7 +185,7 @@ class SGDSettings:
             verbose=block.integer("traceLevel", 0) >= 1,
             cadence=Cadence(block.count("numMBsToShowResult", 10), block.count("firstMBsToShowResult", 0)),
             check_gradient=block.boolean("gradientcheck", False),
-            check_digits=block.real("sigFigs", 6.0),
+            check_digits=read_non_negative(block, "sigFigs", 6),
             adaptation_weight=adaptation_weight if regularised else 0.0,
         )
         for key in _IGNORED_KEYS:
@@ -212,6 +212,15 @@ def warn_of_unread_keys(block: Block) -> None:
         log.warning(
             "%s: the key '%s' in '%s' has no effect.%s", setting.location, setting.key, setting.owner.name, hint
         )
+
+
+def _adjust_block(block: Block) -> Block:
+    """Only a block that is there inherits keys, so without one nothing is adjusted."""
+    if adjust := block.optional_block("AutoAdjust"):
+        return adjust
+    for setting in filter(None, map(block.find, ("autoAdjustLR", "autoAdjustMinibatch"))):
+        log.warning("%s: '%s' has no effect without a block AutoAdjust = [ ... ].", setting.location, setting.key)
+    return parse_text("", "AutoAdjust")
 
 
 def _given(block: Block, key: str) -> Setting | None:

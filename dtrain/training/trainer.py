@@ -171,7 +171,7 @@ class _Trainer:
         verdict = judge(self._settings, progress, criterion)
         if verdict.roll_back:
             self._roll_back()
-        adjust_rate(self._progress, verdict)
+        adjust_rate(self._settings, self._progress, verdict)
         if verdict.finish:
             log.info("The criterion has stopped improving. Training complete.")
         elif verdict.roll_back:

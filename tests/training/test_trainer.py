@@ -24,6 +24,9 @@ ADJUSTED = "AutoAdjust=[autoAdjustLR=adjustAfterEpoch; learnRateDecreaseFactor={
         (sgd("gradientcheck=true"), ["gradientcheck", "double"]),
         (sgd("trainCriterionNodeName=cee"), ["trainCriterionNodeName", "Did you mean 'ce'"]),
         (sgd("evalCriterionNodeName=z"), ["'z'", "one number"]),
+        (sgd("momentumAsTimeConstant=1e30"), ["momentumAsTimeConstant", "1e15"]),
+        (sgd("sigFigs=-400"), ["sigFigs", "0 or more"]),
+        ("modelPath=..", ["modelPath", "is a folder"]),
         ("maxWallTime=1:75:00", ["maxWallTime", "HH:MM:SS"]),
         ("reader=[truncated=true]", ["truncated", "SGD"]),
     ],
@@ -130,3 +133,25 @@ def test_kl_adaptation_scales_the_first_gradient(job, tmp_path):
         changes.append(values(tmp_path / f"adapted{weight}") - values(tmp_path / "original"))
     assert changes[0].any()
     np.testing.assert_allclose(changes[1], 0.75 * changes[0], atol=1e-14)
+
+
+def test_adjustment_without_its_block_draws_a_warning(job):
+    assert "'autoAdjustLR' has no effect without a block AutoAdjust" in job("autoAdjustLR=after").succeeded()
+
+
+def test_an_epoch_in_which_no_utterance_starts_is_not_judged(job):
+    adjusted = "AutoAdjust=[autoAdjustLR=after; reduceLearnRateIfImproveLessThan=-1; loadBestModel=false]"
+    output = job(*RECURRENT, sgd(f"maxEpochs=4; epochSize=4; minibatchSize=3; {adjusted}")).succeeded()
+    assert "* 0;" in epoch_lines(output)[1] and "reduced" not in output
+
+
+def test_a_schedule_that_is_made_longer_rules_after_a_rollback(job):
+    adjusted = "maxEpochs=2; learningRatesPerMB=0.3; AutoAdjust=[autoAdjustLR=after; learnRateIncreaseFactor=1000]"
+    first = job(sgd(adjusted), sgd("maxEpochs=3; AutoAdjust=[increaseLearnRateIfImproveMoreThan=0]")).succeeded()
+    assert "rolling back" in first
+    output = job(sgd(adjusted), sgd("maxEpochs=4; learningRatesPerMB=0.3*3:0.07")).succeeded()
+    assert epoch_lines(output)[0].endswith("learningRatePerSample = 0.01")
+
+
+def test_an_absurd_minibatch_is_refused_at_once(job):
+    assert "Lower minibatchSize" in job("reader=[miniBatchMode=full]", sgd("minibatchSize=1000000000000000")).failed()
