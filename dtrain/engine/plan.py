@@ -51,7 +51,9 @@ class Plan:
         if optimize and not watched:
             rearrange([lowering.values[node] for node in request.roots])
 
-        sums = {node: weigh_constant_terms(lowering.total(lowering.values[node]), weight) for node in request.summed}
+        sums = {node: lowering.total(lowering.values[node]) for node in request.summed}
+        if not watched:  # weighing makes new values, past which no gradient would reach a watched scalar
+            sums = {node: weigh_constant_terms(total, weight) for node, total in sums.items()}
         self.totals = [self._accumulate(node, sums[node]) for node in request.reported]
         self.outputs = {node: self._result(node, lowering.values[node]) for node in request.outputs}
         self.gradients: dict[Node, Value] = {}

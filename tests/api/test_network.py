@@ -108,6 +108,15 @@ def test_gradients_against_their_formulas():
     assert net.gradients(inputs, "words")["words"].tolist() == [[5, 7, 9]] * 3
 
 
+def test_gradients_reach_the_terms_of_a_criterion():
+    net = dtrain.Network()
+    matrix = net.parameter("W", (1, 2), [[1, 2]])
+    fit, penalty = net.add("SumElements", matrix @ net.input("x", 2)), net.add("MatrixL2Reg", matrix)
+    total = 3 * fit + 2 * penalty
+    found = net.gradients({"x": np.ones((2, 2))}, [fit, penalty, total], criterion=total)
+    assert [gradient.item() for gradient in found.values()] == [3, 2, 1]
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
