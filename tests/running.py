@@ -15,7 +15,7 @@ def long_demo(folder, output, *overrides):
     """The arguments of a training that lasts a few seconds, and starts afresh unless told otherwise."""
     shutil.copytree(DEMO, folder, dirs_exist_ok=True)
     training = [
-        "train=[makeMode=false; SGD=[maxEpochs=4; epochSize=20000; minibatchSize=500; learningRatesPerMB=0.1]]",
+        "train=[makeMode=false; SGD=[maxEpochs=7; epochSize=20000; minibatchSize=500; learningRatesPerMB=0.1]]",
         "SimpleNetworkBuilder=[layerSizes=2:500*3:3; trainingCriterion=SquareError; evalCriterion=ErrorPrediction]",
     ]
     return ["configFile=demo.cntk", "ConfigDir=.", f"OutputDir={output}", "command=train", *training, *overrides]

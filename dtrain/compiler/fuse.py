@@ -13,12 +13,11 @@ from dataclasses import dataclass, field
 from dtrain.compiler.order import loop_directions, step_order
 from dtrain.compiler.placement import Placement
 from dtrain.program.graphs import inputs_first
-from dtrain.program.value import VIEWS, WHOLE_KERNELS, Axis, Dimensions, Primitive, Value, without_leading_ones
+from dtrain.program.value import GIVEN, VIEWS, WHOLE_KERNELS, Axis, Dimensions, Primitive, Value, without_leading_ones
 
 ELEMENTWISE = frozenset({Primitive.MAP, Primitive.GATHER, Primitive.SHIFT})
 COMBINING = frozenset({Primitive.REDUCE, Primitive.SCATTER})
 _ALIASES = VIEWS | {Primitive.CONCATENATE}
-_GIVEN = frozenset({Primitive.EXTERNAL, Primitive.CONSTANT, Primitive.COUNTER})
 _CHEAP = ("add", "subtract", "multiply")
 # Beyond this a kernel takes long to compile, and has more streams than registers and prefetchers can follow.
 _MOST_VALUES_IN_KERNEL = 96
@@ -76,7 +75,7 @@ def schedule(placement: Placement, *, fuse: bool) -> list[Group | LoopGroups]:
     tasks = {
         value: _task(value, inlined, fuse)
         for value in order
-        if value not in inlined and value.primitive not in _ALIASES | _GIVEN
+        if value not in inlined and value.primitive not in _ALIASES | GIVEN
     }
     loops = loop_directions(placement.roots)
     _link_producers(tasks, inlined, loops)
@@ -123,7 +122,7 @@ def _task(unit: Value, inlined: set[Value], fuse: bool) -> _Task:
 def _producers(value: Value) -> list[Value]:
     """The computed values whose memory this one shows."""
     behind = inputs_first([value], lambda alias: alias.inputs if alias.primitive in _ALIASES else ())
-    return [source for source in behind if source.primitive not in _ALIASES | _GIVEN]
+    return [source for source in behind if source.primitive not in _ALIASES | GIVEN]
 
 
 def _reads(values: Iterable[Value]) -> Iterator[tuple[Value, int, Value]]:

@@ -9,9 +9,7 @@ from collections.abc import Callable, Mapping
 from dtrain.compiler.order import step_order
 from dtrain.compiler.view import View
 from dtrain.program.program import Buffer
-from dtrain.program.value import VIEWS, WHOLE_KERNELS, Primitive, Value
-
-_GIVEN = frozenset({Primitive.EXTERNAL, Primitive.CONSTANT, Primitive.COUNTER})
+from dtrain.program.value import GIVEN, VIEWS, WHOLE_KERNELS, Primitive, Value
 
 
 def _copy(value: Value) -> Value:
@@ -48,7 +46,7 @@ class Placement:
             store = value
         elif is_read:
             # The value is computed apart from the store, which alone has to wait for the old value's readers.
-            source = _copy(value) if value.primitive in VIEWS | _GIVEN else value
+            source = _copy(value) if value.primitive in VIEWS | GIVEN else value
             store = Value(Primitive.MAP, [source], target.shape, target.axis, "copy")
         else:
             if (value.size, value.axis) != (target.size, target.axis):
@@ -119,4 +117,4 @@ def _can_write(value: Value, view: View) -> bool:
         return strides is not None and strides[1] == 1
     if value.primitive in (Primitive.MAP, Primitive.REDUCE, Primitive.GATHER, Primitive.SHIFT, Primitive.CONCATENATE):
         return True
-    return value.primitive not in VIEWS | _GIVEN and view.is_contiguous
+    return value.primitive not in VIEWS | GIVEN and view.is_contiguous

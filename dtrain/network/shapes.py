@@ -42,7 +42,10 @@ def like_first(node: Node) -> Shape:
 
 def broadcast(node: Node, operands: Sequence[Node] | None = None) -> Shape:
     """Operands line up from their first axes, and a length of 1 stretches."""
-    operands = [operand for operand in operands or node.operands if is_known(operand)]
+    given = operands or node.operands
+    operands = [operand for operand in given if is_known(operand)]
+    if len(operands) < len(given) and all(operand.size == 1 for operand in operands):
+        return ()  # a scalar says nothing of the shape that it will be stretched to
     lengths = [set(axis) - {1} for axis in zip_longest(*(operand.shape for operand in operands), fillvalue=1)]
     if any(len(axis) > 1 for axis in lengths):
         listed = " and ".join(operand.describe() for operand in operands)

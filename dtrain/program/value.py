@@ -40,6 +40,8 @@ class Primitive(Enum):
     OVERRIDE = auto()  # x; a GradientOverride
 
 
+# No kernel computes these.
+GIVEN = frozenset({Primitive.EXTERNAL, Primitive.CONSTANT, Primitive.COUNTER})
 VIEWS = frozenset({Primitive.RESHAPE, Primitive.SLICE, Primitive.TRANSPOSE})
 # These are one call of the kernel in their detail, on operands that are each one run of memory.
 WHOLE_KERNELS = frozenset({Primitive.CONVOLUTION, Primitive.POOLING})

@@ -42,6 +42,14 @@ def test_a_diagonal_scales_the_rows_of_a_matrix():
     assert found == pytest.approx((minibatch.streams["x"] @ (matrix.value * diagonal.value)).sum())
 
 
+def test_scalars_in_a_loop_do_not_decide_its_shape():
+    net = Builder()
+    previous = net.PastValue(None)
+    previous.inputs[0] = net.Plus(net.Times(net.parameter(4, 4), net.Scale(net.constant(0.5), previous)), net.input(1))
+    net.network.validate()
+    assert previous.shape == (4,)
+
+
 def growing_loop(net):
     previous = net.PastValue(None)
     previous.inputs[0] = net.RowStack(net.input(2), previous)
