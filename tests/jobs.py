@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 FAILURE = "EXCEPTION occurred:"
+OPEN_MPI_BANNER = "-" * 74 + "\nMPI_ABORT"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Run:
         assert self.status == 1, self.output
         assert self.output.count(FAILURE) == 1, self.output
         assert "Traceback (most recent call last)" not in self.output, self.output
-        return self.output.partition(FAILURE)[2].strip()
+        return self.output.partition(FAILURE)[2].partition(OPEN_MPI_BANNER)[0].strip()
 
 
 def run_dtrain(arguments, folder, ranks=1):

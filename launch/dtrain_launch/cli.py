@@ -23,7 +23,6 @@ log = logging.getLogger("dtrain_launch")
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_options(sys.argv[1:] if arguments is None else arguments)
     logging.basicConfig(format="dtrain-launch: %(message)s", level=logging.INFO)
-    logging.getLogger("dtrain").setLevel(logging.ERROR)  # the job itself will give its warnings
     try:
         sweeps = [Sweep.parse(text) for text in options.sweep]
         return (_run_locally if options.kind == "local" else _submit)(options, sweeps)

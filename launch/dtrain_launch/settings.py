@@ -3,6 +3,7 @@
 A top-level argument does not reach a key that a block sets itself, so an override has to name each such block.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,12 @@ _OTHER_LANGUAGES = ("brainscriptnetworkbuilder", "experimentalnetworkbuilder")
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
-    with chdir(os.getcwd()):  # `currentDirectory=` takes effect as it is read
-        return dict(_walk(load_arguments(arguments), ()))
+    logging.disable(logging.WARNING)  # the job itself will give its warnings
+    try:
+        with chdir(os.getcwd()):  # `currentDirectory=` takes effect as it is read
+            return dict(_walk(load_arguments(arguments), ()))
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _walk(block: Block, path: Place) -> Iterator[tuple[Place, Setting]]:
