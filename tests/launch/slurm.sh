@@ -5,6 +5,7 @@ set -euo pipefail
 state=$(mktemp -d)
 chmod 755 "$state"
 daemons=()
+# shellcheck disable=SC2317  # the trap calls it
 finish() {
     scancel --me 2>/dev/null || true
     kill "${daemons[@]}" 2>/dev/null || true
