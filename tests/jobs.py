@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,7 +14,8 @@ from pathlib import Path
 import pytest
 
 FAILURE = "EXCEPTION occurred:"
-OPEN_MPI_BANNER = "-" * 74 + "\nMPI_ABORT"
+# After an abort, Open MPI adds a box, or lines that start with "[host:pid]".
+OPEN_MPI_REMARK = re.compile(r"^(?:-{74}$|\[\S+:\d+\] )", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Run:
         assert self.status == 1, self.output
         assert self.output.count(FAILURE) == 1, self.output
         assert "Traceback (most recent call last)" not in self.output, self.output
-        return self.output.partition(FAILURE)[2].partition(OPEN_MPI_BANNER)[0].strip()
+        return OPEN_MPI_REMARK.split(self.output.partition(FAILURE)[2])[0].strip()
 
 
 def run_dtrain(arguments, folder, ranks=1):
