@@ -108,7 +108,7 @@ def test_reference_has_no_other_nodes():
 
 def test_refused_functions_are_listed():
     (functions,) = (cells[1] for cells in rows("from-cntk.md", "Kind") if cells[0] == "NDL functions")
-    assert {name.lower() for name in names_in(functions)} == set(ndl._UNSUPPORTED)
+    assert {name.lower() for name in names_in(functions)} == set(ndl.UNSUPPORTED)
 
 
 def anchors(page):

@@ -1,7 +1,6 @@
 """A network as programs see it: to make, inspect, change, compute and save."""
 
 import copy
-import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,8 +25,6 @@ from dtrain.errors import DtrainError, suggestion
 from dtrain.formats import load_model, save_model
 from dtrain.formats.export import export
 from dtrain.network import Group
-
-_LIST_SETTINGS = ("shape", "kernel", "maps", "stride")
 
 
 class Network:
@@ -101,11 +98,7 @@ class Network:
         """A new node of any operation. A number among the inputs becomes a constant."""
         operands = [self._operand(source) for source in inputs]
         group = None if tag is None else _group(tag)
-        node = graph.create_node(operation, self._new_name(operation, name), operands, None, **_plain(settings))
-        defaults = graph.definition_of(node).attributes
-        for key, value in node.attributes.items():
-            if (key in _LIST_SETTINGS or isinstance(defaults[key], list)) and not isinstance(value, list):
-                node.attributes[key] = [value]
+        node = graph.create_node(operation, self._new_name(operation, name), operands, None, **settings)
         if node.operation == "LearnableParameter":
             node.initializer = initializers.constant(0)
         self._changed().add(node)
@@ -227,7 +220,7 @@ class Network:
             try:
                 self._graph.validate()
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                raise DtrainError(f"a node has a setting of the wrong type or length ({error})") from error
+                raise DtrainError(f"a node has a setting of the wrong length or range ({error})") from error
             for node in self._graph:
                 node.value = None if node.value is None else node.value.astype(self._dtype, copy=False)
             self._is_valid = True
@@ -271,14 +264,3 @@ def _group(name: str) -> Group:
         return Group(name.lower())
     except ValueError:
         raise DtrainError(f"there is no group '{name}'; the groups are {', '.join(Group)}") from None
-
-
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Tuples, and NumPy's numbers and arrays, as the lists and numbers that a model file holds."""
-
-    def converted(value: object) -> Any:
-        if not isinstance(value, np.generic | np.ndarray):
-            raise TypeError(f"a node's setting is a number, text or a list of numbers, not {type(value).__name__}")
-        return value.tolist()
-
-    return dict(json.loads(json.dumps(settings, default=converted)))

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dtrain.errors import DtrainError, Location
-from dtrain.network import Group, Network, Node, create_node, definition_of, find_definition
+from dtrain.network import Group, Network, Node, create_node, definition_of
 
 MAXIMUM_NODES = 1_000_000
 
@@ -22,12 +22,6 @@ class NodeRecord:
     inputs: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     value: NDArray[Any] | None = None
-
-
-def is_operation(name: str) -> bool:
-    """Files hold canonical names, in their exact letter case."""
-    definition = find_definition(name)
-    return definition is not None and definition.name == name
 
 
 def assemble(records: Sequence[NodeRecord], groups: Mapping[Group, Sequence[str]], path: Path) -> Network:
@@ -54,19 +48,9 @@ def assemble(records: Sequence[NodeRecord], groups: Mapping[Group, Sequence[str]
 
 def _node(record: NodeRecord, place: Location) -> Node:
     node = create_node(record.operation, record.name, (), place, **record.attributes)
-    definition = definition_of(node)
-    for key, value in record.attributes.items():
-        if _kind(value) is None or _kind(definition.attributes[key]) not in (None, _kind(value)):
-            raise node.error(f"its setting '{key}' cannot be {value!r:.80}")
     if record.value is None and node.operation == "LearnableParameter":
         raise node.error("its values are missing")
-    if record.value is not None and not definition.stored:
+    if record.value is not None and not definition_of(node).stored:
         raise node.error("it has values, but nodes of its kind store none")
     node.value = record.value
     return node
-
-
-def _kind(value: object) -> str | None:
-    if isinstance(value, list | tuple):
-        return "list" if all(isinstance(item, int) for item in value) else None
-    return "text" if isinstance(value, str) else "number" if isinstance(value, int | float) else None

@@ -1,15 +1,14 @@
 """What defines a kind of node, and the registry through which every builder and loader makes nodes."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from dtrain.errors import DtrainError, Location, suggestion
+from dtrain.network.attributes import Attribute
 from dtrain.network.node import Node, Shape
 from dtrain.program.value import Value
 
-REQUIRED: Any = object()
 ANY_NUMBER = range(1, 2**31)
 
 Lower = Callable[..., Value]
@@ -38,7 +37,7 @@ class Definition:
     shape: Callable[[Node], Shape]
     lower: Lower
     aliases: tuple[str, ...] = ()
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: tuple[Attribute, ...] = ()
     infer: Callable[[Node], None] | None = None
     axis: Callable[[Node], str | None] = first_axis
     # Operands normally arrive on one sequence axis. A node that moves samples between axes takes them as they are.
@@ -59,13 +58,22 @@ _BY_SPELLING: dict[str, Definition] = {}
 
 
 def define(
-    name: str, *aliases: str, inputs: int | range, shape: Callable[[Node], Shape], **traits: Any
+    name: str,
+    *aliases: str,
+    inputs: int | range,
+    shape: Callable[[Node], Shape],
+    attributes: Mapping[str, Any] | None = None,
+    **traits: Any,
 ) -> Callable[[Lower], Lower]:
-    """Register the decorated function as the lowering of a new kind of node."""
+    """Register the decorated function as the lowering of a new kind of node, which every builder can then make.
+
+    `attributes` gives the default of each setting, or its type if it has none.
+    """
 
     def register(lower: Lower) -> Lower:
         arity = inputs if isinstance(inputs, range) else range(inputs, inputs + 1)
-        definition = Definition(name, arity, shape, lower, aliases, **traits)
+        declared = tuple(Attribute.declared(*item) for item in (attributes or {}).items())
+        definition = Definition(name, arity, shape, lower, aliases, declared, **traits)
         _BY_SPELLING.update(dict.fromkeys(map(str.lower, definition.spellings), definition))
         return lower
 
@@ -93,10 +101,15 @@ def create_node(
         hint = suggestion(operation, (spelling for known in definitions() for spelling in known.spellings))
         raise DtrainError(f"node '{name}' has the unknown operation '{operation}'.{hint}", location)
     node = Node(name, definition.name, list(inputs), location=location)
-    if unknown := attributes.keys() - definition.attributes.keys():
-        raise node.error(f"it has no setting '{min(unknown)}'")
-    for key, default in definition.attributes.items():
-        if key not in attributes and default is REQUIRED:
-            raise node.error(f"the setting '{key}' is missing")
-        node.attributes[key] = attributes[key] if key in attributes else copy.copy(default)
+    names = [attribute.name for attribute in definition.attributes]
+    if unknown := attributes.keys() - names:
+        raise node.error(f"it has no setting '{min(unknown)}'.{suggestion(min(unknown), names)}")
+    for attribute in definition.attributes:
+        value = attributes.get(attribute.name, attribute.default)
+        if value is None:
+            raise node.error(f"the setting '{attribute.name}' is missing")
+        try:
+            node.attributes[attribute.name] = attribute.converted(value)
+        except ValueError as wanted:
+            raise node.error(f"its setting '{attribute.name}' must be {wanted}, not {value!r:.80}") from None
     return node

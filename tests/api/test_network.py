@@ -121,7 +121,10 @@ def test_gradients_reach_the_terms_of_a_criterion():
     ("mistake", "message"),
     [
         (lambda net, x: net.add("Sigmod", x), "Did you mean 'Sigmoid'"),
-        (lambda net, x: net.add("Slice", x, begin="a", end=1).shape, "wrong type"),
+        (lambda net, x: net.add("Slice", x, begin="a", end=1), "'begin' must be a whole number, not 'a'"),
+        (lambda net, x: net.add("RowRepeat", x, repeats=2.5), "must be a whole number"),
+        (lambda net, x: net.add("Slice", x, begin=0, end=1, axes=1), "Did you mean 'axis'"),
+        (lambda net, x: net.add("Transpose", x, axes=[1]).shape, "wrong length"),
         (lambda net, x: net.add("Tanh", x, name="X"), "in use"),
         (lambda net, x: net.add("Tanh", x, tag="loss"), "no group 'loss'"),
         (lambda net, x: dtrain.Network().add("Tanh", x), "another network"),

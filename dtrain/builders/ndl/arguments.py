@@ -10,10 +10,17 @@ from dtrain.builders.ndl.symbols import Application, Collection, Reference, Reso
 from dtrain.config import scalars
 from dtrain.errors import DtrainError, suggestion
 from dtrain.network import Node, create_node
+from dtrain.network.attributes import Attribute
 
 T = TypeVar("T")
 
 _ARITHMETIC = re.compile(r"\w\s*(?:[*/]|(?<!\d[eE])[-+])\s*\w")
+_CONVERSIONS: dict[type, Callable[[str], Any]] = {
+    bool: scalars.to_boolean,
+    int: scalars.to_integer,
+    float: scalars.to_real,
+    str: str,
+}
 
 Key = int | str  # a position from 0, or the name of an option
 
@@ -90,6 +97,15 @@ class Arguments:
             words = (replace(value.word, text=text.strip(), quoted=False) for text in value.word.text.split(":"))
             return [self._convert(key, Reference(word, value.scope), convert) for word in words]
         return [self._convert(key, symbol, convert)]
+
+    def settings(self, attributes: Iterable[Attribute]) -> dict[str, Any]:
+        """Those of a node's settings that the call gives as options."""
+        settings = {}
+        for attribute in attributes:
+            if self._symbol(attribute.option, required=attribute.default is None):
+                read = self.each if attribute.is_list else self._read
+                settings[attribute.name] = read(attribute.option, _CONVERSIONS[attribute.kind], None)
+        return settings
 
     def unused_options(self) -> dict[str, str]:
         """The options that the function did not ask for, each with the nearest one that it did."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from dtrain.builders.ndl.functions import is_function, unknown_function
+from dtrain.builders.ndl.reserved import is_reserved
 from dtrain.builders.ndl.symbols import Application, Collection, Reference, Scope, Symbol
 from dtrain.builders.ndl.syntax import Assignment, Call, Expression, Items, Macro, Section, Statement, Word
 from dtrain.errors import DtrainError
@@ -17,7 +18,7 @@ class Expander:
     """Declares variables in scopes. No name is looked up yet, so a statement may use what a later one defines."""
 
     def __init__(self, macros: dict[str, Macro], other_macro: Callable[[str], Macro | None], names: Iterable[str]):
-        """`other_macro` is asked for a name that is neither macro nor function. `names` are those of existing nodes."""
+        """`other_macro` is asked for a free name that `macros` lacks. `names` are those of existing nodes."""
         self.applications: list[Application] = []
         self.macro_calls: list[Scope] = []
         self._macros = macros
@@ -72,10 +73,10 @@ class Expander:
     def _find_macro(self, call: Call, name: str) -> Macro | None:
         if macro := self._macros.get(call.name.lower()):
             return macro
+        if not is_reserved(call.name) and (macro := self._other_macro(call.name.lower())):
+            return macro
         if is_function(call.name):
             return None
-        if macro := self._other_macro(call.name.lower()):
-            return macro
         raise unknown_function(call, name, [macro.name for macro in self._macros.values()])
 
     def _expand(self, macro: Macro, scope: Scope, call: Call, arguments: list[Symbol]) -> Scope:

@@ -1,4 +1,4 @@
-"""NDL's functions. One whose arguments are all nodes comes from the registry; the irregular ones are listed here."""
+"""NDL's functions. A node takes its inputs as arguments and its settings as options, unless it is listed here."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,6 +8,7 @@ from dtrain.builders import initializers
 from dtrain.builders.images import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.builders.matrices import read_matrix
 from dtrain.builders.ndl.arguments import Arguments, to_size
+from dtrain.builders.ndl.reserved import UNSUPPORTED, is_reserved
 from dtrain.builders.ndl.syntax import Call
 from dtrain.config import input_path
 from dtrain.config.scalars import to_boolean, to_count
@@ -201,34 +202,13 @@ _SIGNATURES: dict[tuple[str, ...], Callable[[Arguments], Node]] = {
 }
 _IRREGULAR = {name.lower(): signature for names, signature in _SIGNATURES.items() for name in names}
 
-_UNSUPPORTED = {
-    name.lower(): reason
-    for names, reason in {
-        "SequenceWithSoftmax SEWithSM": "lattice-based sequence training is not part of dtrain",
-        "CRF SequenceDecoder GMMLogLikelihood GMMLL": "CNTK's own releases leave it out too",
-        "LSTM TimeReverse Parallel PairNetwork StrideTimes SparseParameter": "CNTK removed it in January 2016",
-    }.items()
-    for name in names.split()
-}
-
-# CNTK's NDL lacks these functions, so its jobs may have macros of the same names.
-_FREE_FOR_MACROS = (
-    "sum", "slice", "pass", "where", "packedindex", "gatherpacked", "scatterpacked", "reconciledynamicaxis",
-    "reconcilemblayout", "dynamicaxis", "reduceelements", "ncebasedcrossentropywithsoftmax",
-)  # fmt: skip
-
 
 def is_function(name: str) -> bool:
     return name.lower() in _IRREGULAR or find_definition(name) is not None
 
 
-def is_reserved(name: str) -> bool:
-    """Whether a macro may not have this name."""
-    return is_function(name) and name.lower() not in _FREE_FOR_MACROS
-
-
 def unknown_function(call: Call, node_name: str, macro_names: Iterable[str]) -> DtrainError:
-    if reason := _UNSUPPORTED.get(call.name.lower()):
+    if reason := UNSUPPORTED.get(call.name.lower()):
         return DtrainError(f"{call.name} (in '{node_name}') is not supported: {reason}", call.location)
     known = [name for names in (*_SIGNATURES, *(each.spellings for each in definitions())) for name in names]
     hint = suggestion(call.name, [*known, *macro_names])
@@ -245,4 +225,6 @@ def make_node(function: str, call: Arguments) -> Node:
     if len(call) not in definition.arity:
         wanted = least if least == most else f"at least {least}" if len(call) < least else f"at most {most}"
         raise call.error(f"it has {len(call)} arguments, but takes {wanted}")
-    return call.make(definition.name, range(len(call)))
+    # CNTK's functions keep CNTK's options, and ignore any other.
+    settings = call.settings(() if is_reserved(function) else definition.attributes)
+    return call.make(definition.name, range(len(call)), **settings)

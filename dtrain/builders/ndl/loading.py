@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from dtrain.builders.ndl.functions import is_reserved
+from dtrain.builders.ndl.reserved import is_reserved
 from dtrain.builders.ndl.syntax import Macro, Statement, parse
 from dtrain.config import Block, Setting, Source, input_path, parse_sections
 from dtrain.errors import DtrainError, Location, suggestion

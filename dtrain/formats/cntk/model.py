@@ -9,24 +9,19 @@ import numpy as np
 from dtrain.formats.binary import read_bytes
 from dtrain.formats.cntk.payloads import PAYLOADS
 from dtrain.formats.cntk.stream import Stream, marker_bytes
-from dtrain.formats.records import MAXIMUM_NODES, NodeRecord, assemble, is_operation
-from dtrain.network import Group, Network
+from dtrain.formats.records import MAXIMUM_NODES, NodeRecord, assemble
+from dtrain.network import Group, Network, find_definition
 
 log = logging.getLogger(__name__)
 
 NEWEST_VERSION = 28
+# Old names that are no spellings of a node in dtrain.
 _RENAMED = {
-    "ErrorPrediction": "ClassificationError",
-    "Scale": "ElementTimes",
-    "RowElementTimes": "ElementTimes",
-    "ColumnElementTimes": "ElementTimes",
-    "Delay": "PastValue",
     "RowSlice": "Slice",
-    "Transpose": "TransposeDimensions",
     "DeprecatedReshape": "LegacyReshape",
     "PerDimMeanVarNormalizationNode": "PerDimMeanVarNormalization",
     "PerDimMeanVarDeNormalizationNode": "PerDimMeanVarDeNormalization",
-    "ReconcileMBLayout": "ReconcileDynamicAxis",
+    "Trace": "Pass",
 }
 _GROUPS = {
     "BFeatureNodes": Group.FEATURE,
@@ -82,11 +77,12 @@ def _read_node(stream: Stream, number: int) -> NodeRecord:
         stream.double = precision == "double"
     stored, name = stream.text(), stream.text()
     operation = _RENAMED.get(stored, stored)
-    record = NodeRecord(name, "Pass" if operation == "Trace" else operation)
-    if not is_operation(record.operation):
+    definition = find_definition(operation)
+    if definition is None or operation not in definition.spellings:
         raise stream.error(f"node {name[:200]!r} has the operation {stored[:80]!r}, which dtrain does not know")
     stream.subject = f"{stored} node {name[:200]!r}"
-    if read_payload := PAYLOADS.get(operation):
+    record = NodeRecord(name, definition.name)
+    if read_payload := PAYLOADS.get(stored) or PAYLOADS.get(definition.name):
         read_payload(stream, record)
     return record
 

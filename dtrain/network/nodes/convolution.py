@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dtrain.network import geometry, shapes
 from dtrain.network.channels_last import channels_first, channels_last, permuted, plane_rank
-from dtrain.network.definition import REQUIRED, define
+from dtrain.network.definition import define
 from dtrain.network.geometry import Sliding
 from dtrain.network.lowering import Lowering
 from dtrain.network.node import Node, Shape, format_shape
@@ -101,8 +101,8 @@ def _infer(node: Node) -> None:
     shape=_shape,
     infer=_infer,
     attributes={
-        "kernel": REQUIRED,
-        "maps": REQUIRED,
+        "kernel": list[int],
+        "maps": list[int],
         "stride": [1],
         "sharing": [True],
         "auto_padding": [True],

@@ -3,7 +3,7 @@
 from typing import cast
 
 from dtrain.network import shapes
-from dtrain.network.definition import REQUIRED, define, no_axis
+from dtrain.network.definition import define, no_axis
 from dtrain.network.lowering import Batch, Entries, Lowering
 from dtrain.network.node import Node, Shape
 from dtrain.program import primitives as p
@@ -22,7 +22,7 @@ def _declared_axis(node: Node) -> str:
     return str(node.attributes["axis"])
 
 
-_INPUT = {"shape": REQUIRED, "axis": ""}
+_INPUT = {"shape": list[int], "axis": ""}
 
 
 @define("InputValue", "Input", inputs=0, shape=_declared_shape, axis=_declared_axis, attributes=_INPUT)
@@ -64,7 +64,7 @@ def _statistic_shape(node: Node) -> Shape:
     inputs=0,
     shape=_declared_shape,
     stored=True,
-    attributes={"shape": REQUIRED, "multiplier": 1.0},
+    attributes={"shape": list[int], "multiplier": 1.0},
 )
 @define("Mean", inputs=1, shape=_statistic_shape, axis=no_axis, stored=True, mixes_samples=True)
 @define("InvStdDev", inputs=1, shape=_statistic_shape, axis=no_axis, stored=True, mixes_samples=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from dtrain.network import geometry, shapes
 from dtrain.network.channels_last import channels_first, channels_last, plane_rank
-from dtrain.network.definition import REQUIRED, define
+from dtrain.network.definition import define
 from dtrain.network.lowering import Lowering
 from dtrain.network.node import Node, Shape
 from dtrain.program import primitives as p
@@ -14,7 +14,7 @@ from dtrain.program.windows import Windows
 
 Axes = tuple[Windows, ...]
 
-_PLANAR = {"kernel": REQUIRED, "stride": REQUIRED, "layout": "cudnn"}
+_PLANAR = {"kernel": list[int], "stride": list[int], "layout": "cudnn"}
 _GENERAL = _PLANAR | {"stride": [1], "auto_padding": [True], "lower_pad": [0], "upper_pad": [0]}
 
 
@@ -81,7 +81,7 @@ def _pooling_shape(node: Node) -> Shape:
     return _pooled_shape(node)
 
 
-@define("Pooling", inputs=1, shape=_pooling_shape, attributes=_GENERAL | {"kind": REQUIRED})
+@define("Pooling", inputs=1, shape=_pooling_shape, attributes=_GENERAL | {"kind": str})
 def _pooling(lowering: Lowering, node: Node, x: Value) -> Value:
     return _pooled(node, x, node.attributes["kind"])
 

@@ -3,7 +3,7 @@
 import math
 
 from dtrain.network import shapes
-from dtrain.network.definition import ANY_NUMBER, REQUIRED, define
+from dtrain.network.definition import ANY_NUMBER, define
 from dtrain.network.lowering import Lowering
 from dtrain.network.node import Node, Shape, format_shape
 from dtrain.network.validation import MAXIMUM_RANK
@@ -41,7 +41,7 @@ def _slice_shape(node: Node) -> Shape:
     return (*shape[: axis - 1], end - begin, *shape[axis:])
 
 
-@define("Slice", inputs=1, shape=_slice_shape, attributes={"begin": REQUIRED, "end": REQUIRED, "axis": 1})
+@define("Slice", inputs=1, shape=_slice_shape, attributes={"begin": int, "end": int, "axis": 1})
 def _slice(lowering: Lowering, node: Node, x: Value) -> Value:
     axis = node.attributes["axis"]
     return p.section(_with_rank(x, axis), -axis, *_slice_range(node))
@@ -77,7 +77,7 @@ def _repeat_shape(node: Node) -> Shape:
     return (*others, last * node.attributes["repeats"])
 
 
-@define("RowRepeat", inputs=1, shape=_repeat_shape, attributes={"repeats": REQUIRED})
+@define("RowRepeat", inputs=1, shape=_repeat_shape, attributes={"repeats": int})
 def _repeat(lowering: Lowering, node: Node, x: Value) -> Value:
     return p.broadcast(x, (node.attributes["repeats"], *x.shape), x.axis)
 
@@ -131,7 +131,7 @@ def _regrouped_shape(node: Node) -> Shape:
     return _fitted(node, (rows, 0), x.size)
 
 
-@define("Reshape", inputs=1, shape=_reshaped_shape, attributes={"shape": REQUIRED, "begin_axis": 0, "end_axis": 0})
-@define("LegacyReshape", inputs=1, shape=_regrouped_shape, attributes={"rows": REQUIRED, "image": []})
+@define("Reshape", inputs=1, shape=_reshaped_shape, attributes={"shape": list[int], "begin_axis": 0, "end_axis": 0})
+@define("LegacyReshape", inputs=1, shape=_regrouped_shape, attributes={"rows": int, "image": []})
 def _reshape(lowering: Lowering, node: Node, x: Value) -> Value:
     return x  # every node's value is given the node's shape

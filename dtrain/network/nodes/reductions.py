@@ -1,7 +1,7 @@
 """Nodes that look at all the elements of a sample, or along one of its axes."""
 
 from dtrain.network import shapes
-from dtrain.network.definition import REQUIRED, define
+from dtrain.network.definition import define
 from dtrain.network.lowering import Lowering
 from dtrain.network.node import Node, Shape
 from dtrain.program import primitives as p
@@ -60,7 +60,7 @@ def _reduced_shape(node: Node) -> Shape:
     return (*shape[: axis - 1], 1, *shape[axis:]) if axis else (1,)
 
 
-@define("ReduceElements", inputs=1, shape=_reduced_shape, attributes={"reduction": REQUIRED, "axis": 0})
+@define("ReduceElements", inputs=1, shape=_reduced_shape, attributes={"reduction": str, "axis": 0})
 def _reduce_elements(lowering: Lowering, node: Node, x: Value) -> Value:
     reduction, axis = node.attributes["reduction"], node.attributes["axis"]
     if node.size == x.size:

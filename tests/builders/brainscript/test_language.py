@@ -15,7 +15,7 @@ from dtrain.builders.brainscript.parser import parse_expression
 from dtrain.builders.brainscript.tokens import scan
 from dtrain.builders.brainscript.values import Thunk
 from dtrain.config import load_arguments, parse_text
-from dtrain.errors import DtrainError
+from dtrain.errors import DtrainError, Location
 from dtrain.network import Group
 
 LEVELS = [["<<", ">>"], ["||"], ["&&"], ["==", "!=", "<", "<=", ">", ">="], ["+", "-"], ["*", "/", ".*", "**", "%"]]
@@ -67,7 +67,8 @@ FUNCTIONS = sorted(name for name in library_scope().members if name[0] != "_")
 @given(st.sampled_from(FUNCTIONS), st.data())
 def test_any_arguments_give_a_value_or_a_message(name, data):
     def value(text):
-        return evaluator.Evaluator(Graph()).force(Thunk(parse_expression(scan(text)), library_scope(), "z"))
+        expression = parse_expression(scan(text, [Location("job", 1)]))
+        return evaluator.Evaluator(Graph()).force(Thunk(expression, library_scope(), "z"))
 
     with suppress(DtrainError):
         function = value(name)

@@ -2,33 +2,46 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from string import ascii_lowercase
+from types import GenericAlias
 
 from dtrain.builders.brainscript.graph import Maker
 from dtrain.builders.brainscript.library.signatures import Builtins, evaluated, tagged
 from dtrain.builders.brainscript.values import Builtin, Task, Thunk, Value, is_none, mistyped
 from dtrain.errors import DtrainError
-from dtrain.network import Node, definitions
-from dtrain.network.definition import REQUIRED
+from dtrain.network import Definition, Node, definitions
+from dtrain.network.definition import ANY_NUMBER
 from dtrain.network.nodes.products import AXIS_BY_AXIS
 
 builtin = Builtins()
 
 
 def registry_functions() -> Iterator[Builtin]:
-    """A function for every spelling of every node that needs nothing but its inputs. The library redefines a few."""
+    """A function for every spelling of every node, with its settings as options. The library redefines a few."""
     for definition in definitions():
-        if REQUIRED not in definition.attributes.values():
-            count = definition.arity.start
-            parameters = ["x"] if count == 1 else list("abcdefgh"[:count])
-            for spelling in definition.spellings:
-                yield Builtin(spelling, parameters, ["tag"], 0, partial(_from_inputs, spelling, parameters))
+        arity = definition.arity
+        if arity == ANY_NUMBER:
+            parameters, spare = ["nodes"], 0
+        else:
+            parameters, spare = ["x"] if arity[-1] == 1 else list(ascii_lowercase[: arity[-1]]), len(arity) - 1
+        options = [*(attribute.option for attribute in definition.attributes), "tag"]
+        for spelling in definition.spellings:
+            yield Builtin(spelling, parameters, options, spare, partial(_registered, definition, spelling, parameters))
 
 
-def _from_inputs(operation: str, parameters: Sequence[str], maker: Maker, arguments: dict[str, Thunk]) -> Task[Node]:
-    inputs = []
-    for number, name in enumerate(parameters, 1):
-        inputs.append((yield from evaluated(arguments[name], Node, f"argument {number} of {operation}", maker)))
-    return (yield from tagged(maker.node(operation, inputs), arguments, maker))
+def _registered(
+    definition: Definition, spelling: str, parameters: Sequence[str], maker: Maker, arguments: dict[str, Thunk]
+) -> Task[Node]:
+    inputs, settings = [], {}
+    for number, name in enumerate(filter(arguments.__contains__, parameters), 1):
+        kind = list[Node] if definition.arity == ANY_NUMBER else Node
+        given = yield from evaluated(arguments[name], kind, f"argument {number} of {spelling}", maker)
+        inputs += given if isinstance(given, list) else [given]
+    for attribute in definition.attributes:
+        if thunk := arguments.get(attribute.option):
+            wanted = GenericAlias(list, attribute.kind) if attribute.is_list else attribute.kind
+            settings[attribute.name] = yield from evaluated(thunk, wanted, f"'{attribute.option}' of {spelling}", maker)
+    return (yield from tagged(maker.node(spelling, inputs, **settings), arguments, maker))
 
 
 @builtin("_Node")
