@@ -85,12 +85,16 @@ def split_elements(value: Source) -> Iterator[Source]:
 
 
 class PairScanner:
-    """Yields the keys of one level of a block, each with its value as text."""
+    """Yields the keys of one level of a block, each with its value as text.
 
-    def __init__(self, source: Source, separator: str, warn: Warn) -> None:
+    With `skips_calls`, `name(...)` is no pair, but a call or the head of a macro in another language.
+    """
+
+    def __init__(self, source: Source, separator: str, warn: Warn, skips_calls: bool = False) -> None:
         self._source = source
         self._text = source.text
         self._warn = warn
+        self._skips_calls = skips_calls
         self._position = 0
         self._separators = f"\n,{separator}"
         separators = re.escape(self._separators)
@@ -106,11 +110,12 @@ class PairScanner:
             if start == len(self._text):
                 return
             key = (self._take(self._key) or "").strip()
+            is_call = self._skips_calls and self._text.startswith("(", self._position)
             value = self._value(key, start)
-            if key:
-                yield key, value
-            else:
+            if not key:
                 self._warn(self._source.error("a value without a key is ignored", start))
+            elif not is_call:
+                yield key, value
 
     def _value(self, key: str, key_start: int) -> Source:
         assigned = self._text.startswith("=", self._position)

@@ -59,7 +59,7 @@ class Table:
     def outline(source: Source) -> "Table":
         """The pairs that can be made out in another language, whose variables have been substituted."""
         table = Table()
-        table._add(PairScanner(source, ";", lambda problem: None), substituted=True)
+        table._add(PairScanner(source, ";", lambda problem: None, skips_calls=True), substituted=True)
         return table
 
     def _add(self, pairs: Iterable[tuple[str, Source]], substituted: bool) -> None:

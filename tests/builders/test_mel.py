@@ -83,6 +83,10 @@ def test_new_layers_of_a_loaded_model_get_new_random_values(edited):
     assert not np.array_equal(network["L1.W"].value, network["L2.W"].value)
 
 
+def test_load_is_short_for_load_model(edited):
+    assert "top" in edited("SaveModel(m, a.dnn)\nUnloadModel(m)\nLoad(a.dnn)")
+
+
 def test_the_legacy_format_flattens_features(edited):
     script = "n = [ i = ImageInput(2, 3, 4, tag=feature) ]\nSaveModel(n, a.dnn)\nUnloadModel(m, n)\n"
     assert edited(script + "LoadModelWithName(k, a.dnn, format=cntk_legacy_no_tensorlib)")["i"].shape == (24,)
