@@ -83,6 +83,11 @@ def test_new_layers_of_a_loaded_model_get_new_random_values(edited):
     assert not np.array_equal(network["L1.W"].value, network["L2.W"].value)
 
 
+def test_an_input_that_is_declared_again_stays_as_it_is(edited):
+    network = edited("x = Input(9, tag=label)\nX = Input(7)\ny = Sin(x)")
+    assert (network["y"].shape, network.groups[Group.LABEL]) == ((3,), [network["x"]])
+
+
 def test_load_is_short_for_load_model(edited):
     assert "top" in edited("SaveModel(m, a.dnn)\nUnloadModel(m)\nLoad(a.dnn)")
 
@@ -148,6 +153,7 @@ def test_a_broken_model_can_be_dumped_but_not_saved(run, tmp_path):
         ("SaveModel(m, a.dnn, format=onnx)", "the format 'onnx'"),
         ("SaveModel(other, a.dnn)", "no model 'other'"),
         ("top = Sin(x)", "'top' is assigned twice"),
+        ("x = Sin(top)", "already has a node 'x'"),
         ("Copy(top, new); new = Sin(x)", "already has a node 'new'"),
         ("UnloadModel(m); y = Sin(x)", "no default model"),
         ("OutputNodes = (x)", "use tag= or SetProperty"),

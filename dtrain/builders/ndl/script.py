@@ -133,9 +133,12 @@ class Script:
         raise self._resolver.undefined(value)
 
     def _release(self, name: str) -> None:
-        """Frees a variable whose node has been removed or renamed since."""
+        """Frees a variable whose node is removed or renamed, or is an input, which may be declared again."""
         value = self._resolver.value(self._top.symbols[name]) if name in self._top.symbols else None
-        if isinstance(value, Application) and self.network.find(value.name) is not value.node:
+        if not isinstance(value, Application):
+            return
+        node = self.network.find(value.name)
+        if node is None or node is not value.node or node.operation in INPUTS:
             del self._top.symbols[name], self._top.definitions[name]
 
     def _add_node(self, application: Application) -> None:
