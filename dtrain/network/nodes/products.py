@@ -43,10 +43,10 @@ def _times_shape(node: Node) -> Shape:
     shape = shapes.padded(right.shape, len(summed))
     if shape[: len(summed)] == summed:
         return kept + shape[len(summed) :] or (1,)
-    # A matrix may take several axes as one, as after a convolution.
-    sizes = list(accumulate(shape, mul))
-    if len(shapes.trimmed(summed)) == 1 and summed[0] in sizes:
-        return kept + shape[sizes.index(summed[0]) + 1 :] or (1,)
+    # A matrix may take several axes as one, as after a convolution. After a Reshape, CNTK stores it as [m x 1 x n].
+    sizes, columns = list(accumulate(shape, mul)), max(summed)
+    if columns == math.prod(summed) and columns in sizes:
+        return kept + shape[sizes.index(columns) + 1 :] or (1,)
     raise node.error(
         f"{left.describe()} wants an input of {format_shape(summed or (1,))}, but that is {right.describe()}"
     )
