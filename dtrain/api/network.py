@@ -1,11 +1,9 @@
 """A network as programs see it: to make, inspect, change, compute and save."""
 
-import copy
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -20,11 +18,14 @@ from dtrain.api.scopes import find_scope
 from dtrain.api.streams import Data, by_input
 from dtrain.backends import create_backend
 from dtrain.builders import initializers
+from dtrain.config.scalars import to_choice
 from dtrain.engine import Engine
-from dtrain.errors import DtrainError, suggestion
+from dtrain.errors import DtrainError
 from dtrain.formats import load_model, save_model
 from dtrain.formats.export import export
 from dtrain.network import Group
+
+_DISTRIBUTIONS = {kind: kind for kind in initializers.DISTRIBUTIONS}
 
 
 class Network:
@@ -99,7 +100,7 @@ class Network:
         operands = [self._operand(source) for source in inputs]
         group = None if tag is None else _group(tag)
         node = graph.create_node(operation, self._new_name(operation, name), operands, None, **settings)
-        if node.operation == "LearnableParameter":
+        if node.is_parameter:
             node.initializer = initializers.constant(0)
         self._changed().add(node)
         if group:
@@ -123,15 +124,14 @@ class Network:
 
         `init` is its value, or a distribution whose spread `scale` multiplies. `multiplier` scales its learning rate.
         """
-        kinds = {kind.lower(): kind for kind in initializers.DISTRIBUTIONS}
-        if isinstance(init, str) and init.lower() not in kinds:
-            raise DtrainError(
-                f"init='{init}' is none of {', '.join(kinds.values())}.{suggestion(init, kinds.values())}"
-            )
+        try:
+            kind = to_choice(init, _DISTRIBUTIONS) if isinstance(init, str) else None
+        except ValueError as wanted:
+            raise DtrainError(f"init='{init}' is not {wanted}") from None
         public = self.add("LearnableParameter", name=name, shape=shape, multiplier=multiplier)
         node = public._node
-        if isinstance(init, str):
-            node.initializer = initializers.random(kinds[init.lower()], scale, self._seeds.take())
+        if kind:
+            node.initializer = initializers.random(kind, scale, self._seeds.take())
         else:
             value = np.array(init)
             node.initializer = lambda shape: np.array(
@@ -177,7 +177,7 @@ class Network:
         if criterion is None and not network.groups[Group.CRITERION]:
             raise DtrainError("the network has no criterion node, so name one with criterion=")
         root = network.groups[Group.CRITERION][0] if criterion is None else find_nodes(network, criterion)[0]
-        trained = [node for node in graph.ancestors([root]) if node.attributes.get("multiplier")]
+        trained = [node for node in graph.ancestors([root]) if node.is_trained]
         return self._compute(by_input(inputs), trained if nodes is None else find_nodes(network, nodes), root)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -221,8 +221,7 @@ class Network:
                 self._graph.validate()
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
                 raise DtrainError(f"a node has a setting of the wrong length or range ({error})") from error
-            for node in self._graph:
-                node.value = None if node.value is None else node.value.astype(self._dtype, copy=False)
+            self._graph.convert_values(self._dtype)
             self._is_valid = True
         return self._graph
 
@@ -238,13 +237,8 @@ class Network:
         return computation.for_sequences(inputs) if has_sequences(inputs) else computation.for_samples(inputs)[0]
 
     def _copy(self, dtype: DTypeLike) -> graph.Network:
-        network, copies = graph.Network(), dict[graph.Node, graph.Node]()
-        for node in self._validated():
-            value = None if node.value is None else node.value.astype(dtype)
-            copies[node] = network.add(replace(node, attributes=copy.deepcopy(node.attributes), value=value))
-        for node, twin in copies.items():
-            twin.inputs = [copies[operand] for operand in node.operands]
-        network.groups = {group: [copies[node] for node in nodes] for group, nodes in self._graph.groups.items()}
+        network = self._validated().copied()
+        network.convert_values(dtype)
         return network
 
 

@@ -187,9 +187,16 @@ class Block:
     def __contains__(self, key: str) -> bool:
         return self.find(key) is not None
 
+    def lineage(self) -> Iterator["Block"]:
+        """This block and those that it inherits from, the nearest first."""
+        block: Block | None = self
+        while block:
+            yield block
+            block = block.parent
+
     def find(self, key: str, inherit: bool = True) -> Setting | None:
         """The nearest definition of a key; None if there is none, or if it is the word `default`."""
-        for block in self._lineage() if inherit else [self]:
+        for block in self.lineage() if inherit else [self]:
             block.table.asked.setdefault(key.lower(), key)
             if entry := block.table.entries.get(key.lower()):
                 return None if block.table.fetch(entry).parts[-1].text == "default" else Setting(entry, self)
@@ -240,7 +247,7 @@ class Block:
         """Replaces the variables of an NDL or MEL file with the keys that this block sees."""
 
         def look_up(name: str, used_at: Location) -> Source:
-            holder = next(block for block in self._lineage() if name.lower() in block.table.entries or not block.parent)
+            holder = next(block for block in self.lineage() if name.lower() in block.table.entries or not block.parent)
             return holder.table.variable(name, used_at)
 
         return substitute(source, look_up)
@@ -258,6 +265,14 @@ class Block:
     def asked_keys(self) -> list[str]:
         """The keys that were looked for in this block: those that an unread key may have been meant to be."""
         return list(self.table.asked.values())
+
+    def valid_keys(self) -> list[str]:
+        """The keys that were sought here or in a block below, which would inherit them, and the variables in use."""
+        tables = [self.table]
+        for table in tables:
+            tables += (entry.members for entry in table.entries.values() if entry.members)
+        used = [entry.key for entry in self.table.entries.values() if entry.read]
+        return [*used, *(key for table in tables for key in table.asked.values())]
 
     def text(self, key: str, default: D | Required = REQUIRED) -> str | D:
         return self._read(key, default, Setting.text, empty_is_value=True)
@@ -303,9 +318,3 @@ class Block:
             return read(self.require(key))
         setting = self.find(key)
         return read(setting) if setting and (empty_is_value or setting.text()) else default
-
-    def _lineage(self) -> Iterator["Block"]:
-        block: Block | None = self
-        while block:
-            yield block
-            block = block.parent

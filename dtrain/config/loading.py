@@ -12,7 +12,7 @@ from dtrain.config.source import Line, Source
 from dtrain.config.table import Table
 from dtrain.errors import DtrainError, Location
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _SPECIAL_ARGUMENT = re.compile(r"\s*(configFile|currentDirectory)\s*=(.*)", re.IGNORECASE | re.DOTALL)
 _INCLUDE = re.compile(r"\s*include\s*=(.*)")
@@ -90,7 +90,7 @@ def _with_includes(source: Source, seen: set[Path]) -> Iterator[Source]:
             pending.append(Source(f"include={others}", line.lines))
         path = _included_path(_unquoted(name), line.location)
         if path.resolve() in seen:
-            logger.warning("%s: '%s' has been read already, and is not included again", line.location, path)
+            log.warning("%s: '%s' has been read already, and is not included again", line.location, path)
         else:
             seen.add(path.resolve())
             pending += Source.read(path, line.location).split_lines()[::-1]

@@ -11,11 +11,11 @@ from dtrain.errors import DtrainError, Location, suggestion
 
 MAX_VARIABLE_DEPTH = 100
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def log_warning(problem: DtrainError) -> None:
-    logger.warning("%s", problem)
+    log.warning("%s", problem)
 
 
 @dataclass(eq=False)

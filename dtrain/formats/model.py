@@ -57,18 +57,14 @@ def load_model(path: Path, named_at: Location | None = None, *, dtype: DTypeLike
             "but not ONNX or the models of CNTK 2's Python and C# API.",
             Location(str(path)),
         )
-    for node in network:
-        if dtype is not None and node.value is not None:
-            node.value = node.value.astype(dtype, copy=False)
+    if dtype is not None:
+        network.convert_values(dtype)
     return network
 
 
 def _entry(node: Node) -> dict[str, Any]:
-    attributes = dict(node.attributes)
-    if node.operation == "LearnableParameter" and node.shape:
-        attributes["shape"] = list(node.shape)  # with its inferred dimensions
     inputs = [operand.name for operand in node.operands]
-    return {"name": node.name, "operation": node.operation, "inputs": inputs, "attributes": attributes}
+    return {"name": node.name, "operation": node.operation, "inputs": inputs, "attributes": node.attributes}
 
 
 def _network(arrays: Mapping[str, NDArray[Any]], document: Any, path: Path) -> Network:

@@ -48,7 +48,7 @@ def assemble(records: Sequence[NodeRecord], groups: Mapping[Group, Sequence[str]
 
 def _node(record: NodeRecord, place: Location) -> Node:
     node = create_node(record.operation, record.name, (), place, **record.attributes)
-    if record.value is None and node.operation == "LearnableParameter":
+    if record.value is None and node.is_parameter:
         raise node.error("its values are missing")
     if record.value is not None and not definition_of(node).stored:
         raise node.error("it has values, but nodes of its kind store none")

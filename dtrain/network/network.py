@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
+from numpy.typing import DTypeLike
+
 from dtrain.errors import DtrainError, suggestion
 from dtrain.network.node import Node
 from dtrain.network.validation import validate
@@ -88,6 +90,20 @@ class Network:
     def tag(self, node: Node, group: Group) -> None:
         if node not in self.groups[group]:
             self.groups[group].append(node)
+
+    def convert_values(self, dtype: DTypeLike) -> None:
+        """Give all stored values this precision."""
+        for node in self:
+            if node.value is not None:
+                node.value = node.value.astype(dtype, copy=False)
+
+    def copied(self) -> "Network":
+        network = Network()
+        twins = {node: network.add(node.copied()) for node in self}
+        for twin in network:
+            twin.inputs = [source and twins[source] for source in twin.inputs]
+        network.groups = {group: [twins[node] for node in members] for group, members in self.groups.items()}
+        return network
 
     def validate(self) -> None:
         """Check links and loops, infer all shapes, and give new parameters their values."""

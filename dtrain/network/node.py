@@ -1,8 +1,9 @@
 """One named computation in a network."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -47,6 +48,20 @@ class Node:
     def matrix_shape(self) -> tuple[int, int]:
         """Rows and columns as dumps show them: the first axis, and all the others."""
         return (self.shape[0] if self.shape else 1), math.prod(self.shape[1:])
+
+    @property
+    def is_parameter(self) -> bool:
+        """Constants and running statistics are parameters too."""
+        return self.operation == "LearnableParameter"
+
+    @property
+    def is_trained(self) -> bool:
+        return self.is_parameter and bool(self.attributes["multiplier"])
+
+    def copied(self) -> "Node":
+        """A twin with the same inputs, whose settings and value are its own."""
+        attributes, value = copy.deepcopy(self.attributes), copy.copy(self.value)
+        return replace(self, inputs=list(self.inputs), attributes=attributes, value=value)
 
     def describe(self) -> str:
         return f"'{self.name}' {format_shape(self.shape)}"

@@ -71,7 +71,7 @@ def require_samples(node: Node, *operands: Node) -> None:
 
 def is_open(node: Node) -> bool:
     """Whether this is a parameter with a dimension still to be inferred."""
-    return node.operation == "LearnableParameter" and 0 in node.shape
+    return node.is_parameter and 0 in node.shape
 
 
 def set_shape(parameter: Node, shape: Shape) -> None:

@@ -14,7 +14,7 @@ from dtrain.config import Block, Setting
 from dtrain.errors import DtrainError
 from dtrain.network import Network
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def build(setting: Setting, *, expect_trained: bool = False) -> Network:
@@ -29,7 +29,7 @@ def build(setting: Setting, *, expect_trained: bool = False) -> Network:
     except DtrainError as error:
         raise explained(error) from None
     if expect_trained and (untrained := [node.name for node in network if node in graph.random]):
-        logger.warning(
+        log.warning(
             "%s: %s uses the network of %s, not a model file, and its random weights (such as '%s') are "
             "untrained. Move the builder into the training command, or load a model with BS.Network.Load.",
             setting.location,

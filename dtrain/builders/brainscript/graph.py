@@ -14,7 +14,7 @@ from dtrain.network import Group, Node, create_node, definition_of, shapes
 from dtrain.network.validation import update_shape
 from dtrain.program.graphs import inputs_first
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAXIMUM_NODES = 50_000
 
@@ -75,7 +75,7 @@ class Maker:
         message = f"{self.site}: {message}"
         if message not in self.graph.warnings:
             self.graph.warnings.add(message)
-            logger.warning("%s", message)
+            log.warning("%s", message)
 
 
 def sample_size(node: Node) -> int:

@@ -1,6 +1,5 @@
 """The commands that copy, connect, mark, remove and rename nodes."""
 
-import copy
 import logging
 from dataclasses import replace
 
@@ -9,11 +8,10 @@ from dtrain.builders.mel.command import Command, expand
 from dtrain.builders.mel.session import Pattern
 from dtrain.config.scalars import to_boolean, to_count, to_real
 from dtrain.errors import suggestion
-from dtrain.network import Group, Network, Node, ancestors, definition_of
+from dtrain.network import Group, Network, Node, ancestors, definition_of, shapes
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
-_PARAMETER = "LearnableParameter"
 _SWITCH, _MULTIPLIER, _IGNORED = "switch", "multiplier", "ignored"
 _PROPERTIES: dict[str, Group | str] = {
     **dict.fromkeys(("criterion", "finalCriterion", "criteria"), Group.CRITERION),
@@ -50,7 +48,7 @@ def _copies_links(command: Command) -> bool:
 
 def _copy(command: Command, pairs: list[tuple[Node, str]], origin: Network, network: Network) -> None:
     # A target may also be a source, so every source is read before any target is written.
-    snapshots = [replace(source) for source, _ in pairs]
+    snapshots = [source.copied() for source, _ in pairs]
     targets = [_copy_target(command, source, name, network) for source, name in pairs]
     copies = {source: target for (source, _), target in zip(pairs, targets, strict=True)}
 
@@ -58,8 +56,7 @@ def _copy(command: Command, pairs: list[tuple[Node, str]], origin: Network, netw
         return operand and (copies.get(operand) or (operand if network is origin else network.find(operand.name)))
 
     for source, target in zip(snapshots, targets, strict=True):
-        target.attributes = copy.deepcopy(source.attributes)
-        target.value = None if source.value is None else source.value.copy()
+        target.attributes, target.value = source.attributes, source.value
         target.shape, target.initializer = source.shape, source.initializer
         if _copies_links(command):
             target.inputs = [counterpart(operand) for operand in source.inputs]
@@ -146,9 +143,9 @@ def _set_multiplier(command: Command, nodes: list[Node], kind: str) -> None:
     multiplier = float(command.convert(command.arguments[2], to_boolean if kind == _SWITCH else to_real))
     if multiplier < 0:
         raise command.error("learningRateMultiplier cannot be negative")
-    parameters = [node for node in nodes if node.operation == _PARAMETER]
+    parameters = [node for node in nodes if node.is_parameter]
     if not parameters:
-        logger.warning("%s: '%s' has no parameter, so nothing changes", command.location, command.arguments[0])
+        log.warning("%s: '%s' has no parameter, so nothing changes", command.location, command.arguments[0])
     for node in parameters:
         node.attributes["multiplier"] = multiplier
 
@@ -171,14 +168,14 @@ def rename(command: Command) -> None:
 
 def revise_parameter(command: Command) -> None:
     for node in command.pattern(0).nodes():
-        if node.operation != _PARAMETER:
-            logger.warning("%s: '%s' is not a parameter, and is skipped", command.location, node.name)
+        if not node.is_parameter:
+            log.warning("%s: '%s' is not a parameter, and is skipped", command.location, node.name)
             continue
         if node.initializer is not None:
-            logger.warning(
+            log.warning(
                 "%s: '%s' takes the file's values; CNTK would overwrite them with its init=, and train something else",
                 *(command.location, node.name),
             )
         node.value = read_matrix(command.input_path(1), tuple(node.attributes["shape"]), command.location)
-        node.shape, node.initializer = node.value.shape[::-1], None
-        node.attributes["shape"] = list(node.shape)
+        node.initializer = None
+        shapes.set_shape(node, node.value.shape[::-1])

@@ -19,7 +19,7 @@ from dtrain.network import Group, Network, Node
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.network.validation import validate
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _UNNAMED = "default"
 _FLAT_FORMAT = "cntk_legacy_no_tensorlib"
@@ -67,9 +67,9 @@ def save(command: Command) -> None:
 
 
 def write_model(network: Network, path: Path, dtype: DTypeLike) -> None:
-    _convert_values(network, dtype)
+    network.convert_values(dtype)
     save_model(network, path)
-    logger.info("Saved the model to %s", path)
+    log.info("Saved the model to %s", path)
 
 
 def set_default(command: Command) -> None:
@@ -100,14 +100,8 @@ def _dump(command: Command, model: Script, nodes: list[Node], path: Path) -> Non
         for node in nodes:
             with suppress(DtrainError):
                 validate([] if node.inputs else [node])
-    _convert_values(model.network, command.session.dtype)
+    model.network.convert_values(command.session.dtype)
     write_dump(nodes, path, values=command.convert(command.options.get("includeData", ""), to_boolean), metadata=True)
-
-
-def _convert_values(network: Network, dtype: DTypeLike) -> None:
-    for node in network:
-        if node.value is not None:
-            node.value = node.value.astype(dtype, copy=False)
 
 
 def _format(command: Command, *known: str) -> str:

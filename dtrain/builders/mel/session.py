@@ -14,7 +14,7 @@ from dtrain.config import Block
 from dtrain.errors import DtrainError, Location, suggestion
 from dtrain.network import Network, Node
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,18 +72,18 @@ class Session:
     def open(self, name: str, network: Network, location: Location, statements: Sequence[Statement] = ()) -> None:
         """Makes `network`, with the nodes of some NDL added, the model of that name."""
         if name.lower() in self._models:
-            logger.warning("%s: the model '%s' is replaced", location, name)
+            log.warning("%s: the model '%s' is replaced", location, name)
         own: Macros = {}
         define_macros(statements, own)
         # New layers must not repeat the random values that the model's first layers began with.
-        seeds = Seeds(used=sum(node.operation == "LearnableParameter" for node in network))
+        seeds = Seeds(used=sum(node.is_parameter for node in network))
         model = self._models[name.lower()] = Script(network, self.macros | own, seeds, self._other_macro)
         model.run(statements)
         self._default = self._default or name.lower()
 
     def close(self, name: str, location: Location) -> None:
         if self._models.pop(name.lower(), None) is None:
-            logger.warning("%s: there is no model '%s' to unload", location, name)
+            log.warning("%s: there is no model '%s' to unload", location, name)
         if self._default == name.lower():
             self._default = None
 

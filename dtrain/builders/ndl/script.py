@@ -15,7 +15,7 @@ from dtrain.errors import DtrainError, Location
 from dtrain.network import Group, Network, Node, create_node
 from dtrain.network.nodes.leaves import INPUTS
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _TAGS = {
     "feature": Group.FEATURE,
@@ -206,7 +206,7 @@ class Script:
     def _ignore_option(self, option: str, call: Call, hint: str = "") -> None:
         if option.lower() not in ("tag", *self._ignored_options):
             self._ignored_options.add(option.lower())
-            logger.warning("%s: the option '%s' has no effect on this %s.%s", call.location, option, call.name, hint)
+            log.warning("%s: the option '%s' has no effect on this %s.%s", call.location, option, call.name, hint)
 
 
 def _assigned_name(statement: Statement) -> str | None:

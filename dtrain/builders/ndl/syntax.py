@@ -8,7 +8,7 @@ from dtrain.config import Source
 from dtrain.config.syntax import CLOSERS, group_end
 from dtrain.errors import DtrainError, Location
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[A-Za-z_]\w*")
 _BLANKS = re.compile(r"[^\S\n]*(?:#.*)?")
@@ -149,7 +149,7 @@ class _Parser:
 
     def _call(self, name: str, location: Location) -> Call:
         if literal := _MISREAD_BY_CNTK.match(self._text, self._position):
-            logger.warning(
+            log.warning(
                 "%s: %s is read as it is written; CNTK drops the '%s' that follows '(', and trains something else",
                 *(location, literal[1], literal[1][0]),
             )

@@ -5,7 +5,7 @@ import logging
 from dtrain.builders.simple.assembler import Assembler
 from dtrain.network import Node
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _GATES = {"I": "input", "F": "forget", "O": "output"}
 
@@ -86,7 +86,7 @@ class Stack:
             else:
                 self.add_dense()
         if unused and not all_recurrent:
-            logger.warning(
+            log.warning(
                 "%s: recurrentLayer %s has no effect. The layer from size number %d (counting from 0) is always an "
                 "LSTM, and the entries name, in rising order, the inputs of further ones",
                 *(block.require("recurrentLayer").location, ":".join(map(str, unused)), first),

@@ -10,7 +10,6 @@ from dtrain.formats.records import NodeRecord
 
 _POOLING_KINDS = {1: "max", 2: "average"}
 _LAYOUTS = {0: "legacy", 1: "cudnn"}
-_REDUCTIONS = {"Plus": "Sum", **{name: name for name in ("Sum", "Mean", "LogSum", "Max", "Min")}}
 _SAMPLES_PER_MINIBATCH = 16  # a guess, for files that counted minibatches
 
 
@@ -155,7 +154,7 @@ def _reduce(stream: Stream, record: NodeRecord) -> None:
     if stream.since(27, "i", 1) != 1:
         raise _unsupported(stream, "a reduction along several axes")
     axis = stream.number("i")
-    record.attributes = {"axis": axis, "reduction": _named(stream, _REDUCTIONS, stream.text(), "reduction")}
+    record.attributes = {"axis": axis, "reduction": stream.text()}
     if not stream.since(24, "?", True) and axis > 0:
         raise _unsupported(stream, "keepDimensions=false")
 

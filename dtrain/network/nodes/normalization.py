@@ -40,7 +40,7 @@ def _shape(node: Node) -> Shape:
                 f"with a number for each {each} of {x.describe()}"
             )
     mean, variance = parameters[2:]
-    if mean is variance or {mean.operation, variance.operation} != {"LearnableParameter"}:
+    if mean is variance or not (mean.is_parameter and variance.is_parameter):
         raise node.error(f"the running statistics '{mean.name}' and '{variance.name}' must be two parameters")
     return x.shape
 

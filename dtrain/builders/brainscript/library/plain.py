@@ -10,7 +10,7 @@ from dtrain.builders.brainscript.library.signatures import Builtins
 from dtrain.builders.brainscript.values import Array, Task, Value
 from dtrain.errors import DtrainError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 builtin = Builtins()
 
 _FORMAT = re.compile(r"[-+ #0]*[0-9]{0,4}(\.[0-9]{0,4})?")
@@ -28,7 +28,7 @@ def _unsupported(maker: Maker, name: str) -> Value:
 
 @builtin("Print")
 def _print(maker: Maker, value: Value) -> Task[Value]:
-    logger.info("%s", " : ".join(map(values.as_text, (yield from values.listed(value)))))
+    log.info("%s", " : ".join(map(values.as_text, (yield from values.listed(value)))))
     return value
 
 

@@ -74,14 +74,14 @@ class _Section:
 
     def _is_shared(self, node: Node) -> bool:
         """An input that no argument replaces stays the same input."""
-        return self.treatment == "shared" if node.operation == "LearnableParameter" else not node.inputs
+        return self.treatment == "shared" if node.is_parameter else not node.inputs
 
     def _copy(self, node: Node, maker: Maker) -> Node:
-        twin = maker.node(node.operation, **copy.deepcopy(node.attributes))
+        twin = maker.node(node.operation, **node.attributes)
         twin.value, twin.initializer = copy.copy(node.value), node.initializer
         if node in maker.graph.random:
             maker.graph.random.add(twin)
-        if self.treatment == "constant" and node.operation == "LearnableParameter":
+        if self.treatment == "constant" and node.is_parameter:
             twin.attributes["multiplier"] = 0.0
         if self.treatment == "constant" and node.operation == "BatchNormalization":
             twin.attributes["frozen"] = True
