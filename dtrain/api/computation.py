@@ -13,7 +13,6 @@ from dtrain.data.plans import corpus_rows, pack
 from dtrain.data.rows import count_rows, slice_rows, spread_rows, take_rows
 from dtrain.engine import Engine
 from dtrain.errors import DtrainError, suggestion
-from dtrain.formats.dump import as_matrix
 from dtrain.network import Group, Network, Node, definition_of
 from dtrain.network.nodes.leaves import INPUTS
 from dtrain.program.layout import Layout
@@ -166,7 +165,7 @@ class Computation:
 
     def _result(self, node: Node) -> NDArray[Any]:
         array = self._read(node)
-        return as_matrix(node, array) if node.sequence_axis is None else array.reshape(len(array), node.size)
+        return node.as_matrix(array) if node.sequence_axis is None else array.reshape(len(array), node.size)
 
 
 def _sums(node: Node) -> bool:

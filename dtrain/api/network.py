@@ -127,7 +127,7 @@ class Network:
         try:
             kind = to_choice(init, _DISTRIBUTIONS) if isinstance(init, str) else None
         except ValueError as wanted:
-            raise DtrainError(f"init='{init}' is not {wanted}") from None
+            raise DtrainError(f"init={init!r} is not {wanted}") from None
         public = self.add("LearnableParameter", name=name, shape=shape, multiplier=multiplier)
         node = public._node
         if kind:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dtrain import network as graph
-from dtrain.formats.dump import as_matrix
 
 if TYPE_CHECKING:
     from dtrain.api.network import Network
@@ -71,7 +70,7 @@ class Node:
             raise self._node.error("it stores no value; Network.evaluate computes one")
         if not (self._node.value.flags.writeable and self._node.value.flags.c_contiguous):
             self._node.value = np.array(self._node.value, order="C")
-        return as_matrix(self._node, self._node.value)
+        return self._node.as_matrix(self._node.value)
 
     @value.setter
     def value(self, value: ArrayLike) -> None:

@@ -70,6 +70,6 @@ def _boolean(value: bool) -> str:
 
 def _value_rows(node: Node) -> Iterator[str]:
     """Each row with as many digits as it takes to read the same numbers back."""
-    matrix = as_matrix(node, np.asarray(node.value))
+    matrix = node.as_matrix(np.asarray(node.value))
     template = (" %.9g" if matrix.dtype == np.float32 else " %.17g") * matrix.shape[1]
     return (template % tuple(row.tolist()) for row in matrix)

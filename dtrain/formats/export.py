@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from dtrain.compiler.lower import computed_for
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
-from dtrain.formats.dump import as_matrix
 from dtrain.network import Group, Network, Node
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -36,7 +35,7 @@ def export(network: Network, path: Path, outputs: Sequence[Node] = (), source: P
             if not node.name.isprintable() or node.name == "__metadata__":
                 raise node.error(f"a {suffix} file cannot hold an array of this name")
         with replacing(path) as file:
-            _ARRAY_WRITERS[suffix]({node.name: as_matrix(node, np.asarray(node.value)) for node in stored}, file)
+            _ARRAY_WRITERS[suffix]({node.name: node.as_matrix(np.asarray(node.value)) for node in stored}, file)
     else:
         raise DtrainError(f"cannot export to '{path}': the name must end in .onnx, .npz or .safetensors")
 

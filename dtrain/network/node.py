@@ -49,6 +49,10 @@ class Node:
         """Rows and columns as dumps show them: the first axis, and all the others."""
         return (self.shape[0] if self.shape else 1), math.prod(self.shape[1:])
 
+    def as_matrix(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A view of the node's value, or of its gradient, as those rows and columns."""
+        return array.reshape(self.matrix_shape[::-1]).T
+
     @property
     def is_parameter(self) -> bool:
         """Constants and running statistics are parameters too."""

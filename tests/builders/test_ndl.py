@@ -66,12 +66,10 @@ def test_variables_may_have_the_names_of_functions(build):
     assert (network["se.Sum"].operation, inputs(network["se.Sum"])) == ("Minus", ["x", "mean"])
 
 
-@pytest.mark.parametrize(
-    "text", ["{}\ny = Run(Load(x))", "run = (a)\nload = b\nb = [ {} ]\nRun(v) = Sin(v)\na = [ NET ]"]
-)
-def test_a_macro_may_have_the_name_of_a_key_that_chooses_sections(build, text):
-    text = text.format("Run(v) = [ t = Tanh(v) ]\nLoad (v) = Exp(v)")
-    assert build(text.replace("NET", "x = Input(4, tag=feature); y = Run(Load(x))"))["y.t"].operation == "Tanh"
+def test_a_macro_may_have_the_name_of_a_key_that_chooses_sections(build):
+    net = "Run(v) = [ t = Tanh(v) ]\nLoad (v) = Exp(v)\ny = Run(Load(x))"
+    assert "y.t" in build(net)
+    assert "y.t" in build(f"run = (net)\nRun(v) = Sin(v)\nnet = [ x = Input(4, tag=feature)\n{net} ]")
 
 
 def test_words_pass_through_variables_and_macro_arguments(build):

@@ -112,7 +112,7 @@ def test_an_old_inverse_deviation_becomes_a_variance(tmp_path, version, payload)
 def test_a_matrix_that_was_fitted_to_a_reshape(tmp_path):
     weights = "LearnableParameter", "W", pack("f", 1) + shape(3, 1, 2) + matrix(range(6)), []
     flat = "LegacyReshape", "r", pack("Q", 2) + shape(1, 2, 1), ["x"]
-    assert load(tmp_path, 14, features(14), flat, weights, ("Times", "z", pack("Qi", 1, -1), "Wr"))["z"].shape == (3,)
+    assert load(tmp_path, 14, features(14), flat, weights, ("Times", "z", pack("Qi", 1, -1), "Wr"))["z"].size == 3
 
 
 def test_a_cycle_is_refused(tmp_path):

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from dtrain.builders import initializers
-from dtrain.builders.images import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.builders.matrices import read_matrix
 from dtrain.builders.ndl.arguments import Arguments, to_size
 from dtrain.builders.ndl.reserved import UNSUPPORTED, is_reserved
 from dtrain.builders.ndl.syntax import Call
+from dtrain.builders.words import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.config import input_path
 from dtrain.config.scalars import to_boolean, to_count
 from dtrain.errors import DtrainError, suggestion

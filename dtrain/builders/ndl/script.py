@@ -10,6 +10,7 @@ from dtrain.builders.ndl.expansion import Expander
 from dtrain.builders.ndl.functions import make_node
 from dtrain.builders.ndl.symbols import Application, Collection, Reference, Resolver, Scope, Symbol
 from dtrain.builders.ndl.syntax import Assignment, Call, Macro, Statement, Word
+from dtrain.builders.words import TAGS
 from dtrain.config.scalars import to_real
 from dtrain.errors import DtrainError, Location
 from dtrain.network import Group, Network, Node, create_node
@@ -17,13 +18,6 @@ from dtrain.network.nodes.leaves import INPUTS
 
 log = logging.getLogger(__name__)
 
-_TAGS = {
-    "feature": Group.FEATURE,
-    "label": Group.LABEL,
-    "criterion": Group.CRITERION,
-    "criteria": Group.CRITERION,
-    "output": Group.OUTPUT,
-}
 LISTS = {
     "featurenodes": Group.FEATURE,
     "labelnodes": Group.LABEL,
@@ -188,7 +182,7 @@ class Script:
             if option.lower() != "tag":
                 continue
             tag = value.text if isinstance(value, Word) else "a list or call"
-            if group := Group.EVALUATION if tag.lower().startswith("eval") else _TAGS.get(tag.lower()):
+            if group := Group.EVALUATION if tag.lower().startswith("eval") else TAGS.get(tag.lower()):
                 self.network.tag(self._node(symbol), group)
             elif tag.lower() not in ("multiseq", ""):
                 raise DtrainError(

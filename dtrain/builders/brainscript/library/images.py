@@ -5,7 +5,7 @@ from typing import Any
 from dtrain.builders.brainscript.graph import Maker
 from dtrain.builders.brainscript.library.signatures import Builtins, chosen
 from dtrain.builders.brainscript.values import Value
-from dtrain.builders.images import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
+from dtrain.builders.words import CUDNN_EPSILON, LAYOUTS, POOLING_KINDS
 from dtrain.errors import DtrainError
 from dtrain.network import Node
 

@@ -9,7 +9,7 @@ returns a `Node` also takes `tag`.
 | `int`                     | a whole number                                      |
 | `Node`                    | a node, or a number, which becomes a constant       |
 | `list[Node]`              | an array of those, or one alone                     |
-| `list[int]`, `list[bool]` | likewise, and inner arrays are flattened            |
+| `list[int]` and the like  | likewise, and inner arrays are flattened            |
 | `X | None`                | an X, or BrainScript's `None`                       |
 | `Value`                   | anything                                            |
 | `Thunk`                   | anything, not evaluated                             |
@@ -23,14 +23,13 @@ from typing import Any, TypeVar, get_args, get_origin
 from dtrain.builders.brainscript import values
 from dtrain.builders.brainscript.graph import Maker
 from dtrain.builders.brainscript.values import Builtin, Task, Thunk, Value
+from dtrain.builders.words import TAGS
 from dtrain.config.scalars import to_choice
 from dtrain.errors import DtrainError
-from dtrain.network import Group, Node
+from dtrain.network import Node
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-_TAGS = {"": None, **{group.value: group for group in Group}, "criteria": Group.CRITERION, "eval": Group.EVALUATION}
 
 
 class Builtins:
@@ -100,8 +99,8 @@ def _converted(value: Value, kind: Any, what: str, maker: Maker) -> Any:
 
 def tagged(node: Node, arguments: Mapping[str, Thunk], maker: Maker, default: str = "") -> Task[Node]:
     tag = values.checked((yield arguments["tag"]), str, "a tag") if "tag" in arguments else default
-    if group := chosen(tag, _TAGS, "tag"):
-        maker.graph.tags[node].append(group)
+    if tag:
+        maker.graph.tags[node].append(chosen(tag, TAGS, "tag"))
     return node
 
 

@@ -1,5 +1,8 @@
-"""The words and constants for image nodes that NDL and BrainScript share."""
+"""The words that NDL and BrainScript share, and what they stand for."""
 
+from dtrain.network import Group
+
+TAGS = {**{group.value: group for group in Group}, "criteria": Group.CRITERION, "eval": Group.EVALUATION}
 LAYOUTS = {"cudnn": "cudnn", "CHW": "cudnn", "legacy": "legacy", "HWC": "legacy"}
 POOLING_KINDS = {"max": "max", "average": "average"}
 # Batch normalisation's least epsilon, when a job asks for cuDNN's engine.
