@@ -80,7 +80,7 @@ def _network(arrays: Mapping[str, NDArray[Any]], document: Any, path: Path) -> N
         records = [_record(entry, arrays) for entry in document["nodes"]]
         groups = {Group(group): _names(names) for group, names in document["groups"].items()}
         return assemble(records, groups, path)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise DtrainError(f"the model's graph is damaged ({type(error).__name__}: {error})", place) from error
 
 

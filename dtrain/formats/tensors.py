@@ -24,10 +24,8 @@ def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]], document: Any)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     envelope = json.dumps({"checksum": _checksum(arrays, document), "document": document})
     header: dict[str, Any] = {"__metadata__": {_METADATA_KEY: envelope}}
-    names, end = (
-        sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)),
-        0,
-    )  # the widest first keeps all aligned
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # the widest first keeps all aligned
+    end = 0
     for name in names:
         array, start = arrays[name], end
         end += array.nbytes

@@ -88,6 +88,7 @@ def test_a_cut_or_a_flipped_bit_is_noticed(tmp_path):
         ("W", {"attributes": {"shape": [2**40, 3]}}, "model.dnn"),
         ("W", {"attributes": {"shape": "23"}}, "model.dnn"),
         ("W", {"attributes": {"name": 1}}, "damaged"),
+        ("previous", {"attributes": {"initial": 10**400}}, "damaged"),
         ("previous", {"attributes": {"initial": "0); launch("}}, "initial"),
     ],
 )

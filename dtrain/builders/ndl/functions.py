@@ -56,11 +56,8 @@ def _initialized(call: Arguments, shape: list[int]) -> Node:
     if multiplier < 0:
         raise call.error("learningRateMultiplier cannot be negative")
     make = partial(call.make, "LearnableParameter", multiplier=multiplier if all(trained) else 0.0)
-    kind, scale, seed = (
-        call.choice("init", _INITS, "uniform"),
-        call.real("initValueScale", 1.0),
-        call.integer("randomSeed", -1),
-    )
+    kind = call.choice("init", _INITS, "uniform")
+    scale, seed = call.real("initValueScale", 1.0), call.integer("randomSeed", -1)
     call.boolean("initOnCPUOnly", True)  # values are always drawn on the CPU
     if kind == "fromFile":
         value = read_matrix(input_path(call.text("initFromFilePath"), call.location), tuple(shape), call.location)
