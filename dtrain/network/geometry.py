@@ -59,11 +59,11 @@ def image_shape(node: Node, x: Node) -> Shape:
 def require_same_layout(node: Node, x: Node) -> None:
     """Follow the image back through nodes that keep its shape, to one that states its layout."""
     for _ in range(_LONGEST_WAY_BACK):
-        if "layout" in x.attributes and x.attributes.get("spatial", True):
-            if is_legacy(x) != is_legacy(node):
+        if layout := x.image_layout or (x.attributes.get("spatial", True) and x.attributes.get("layout")):
+            if (layout == "legacy") != is_legacy(node):
                 raise node.error(
                     f"its imageLayout is {node.attributes['layout']}, but that of {x.describe()}, which makes its "
-                    f"image, is {x.attributes['layout']}; give all image nodes the same imageLayout"
+                    f"image, is {layout}; give all image nodes the same imageLayout"
                 )
             return
         alike = [source for source in x.operands if (source.shape, source.sequence_axis) == (x.shape, x.sequence_axis)]

@@ -31,6 +31,7 @@ class Node:
     location: Location | None = None
     shape: Shape = ()
     sequence_axis: str | None = None  # None without a sample axis; "" is the default axis
+    image_layout: str | None = None  # that an input was declared with; it serves only checks, and is not saved
 
     @property
     def operands(self) -> list["Node"]:

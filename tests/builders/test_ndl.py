@@ -136,6 +136,7 @@ DOUBLING = "M0(v) = Tanh(v)\n" + "".join(f"M{n + 1}(v) = M{n}(M{n}(v))\n" for n 
         ("W = Parameter(x)", "argument 1 is 'x', which is not a whole number"),
         ("y = Plus(x)", "Plus 'y': it has 1 arguments, but takes 2"),
         ("y = Tanh(x, tag=result)", "the tag 'result'"),
+        ("i = ImageInput(8, 8, 3, imageLayout=CHW)\ny = MaxPooling(Tanh(i), 2, 2, 2, 2)", "legacy, but that of 'i'"),
         ("y = CRF(x, x, x)", "CRF .* is not supported"),
         ("y = Times(5, x)", r"Constant\(5\); did you mean Parameter"),
         ("y = Tanh(x\nz = Exp(y)", r"line 2: '\(' is never closed"),

@@ -36,7 +36,9 @@ def _input(operation: str, call: Arguments) -> Node:
 def _image_input(operation: str, call: Arguments) -> Node:
     call.expect("width, height, channels", 3, 4)
     shape = _image_shape(call, call.size(0), call.size(1), call.size(2))
-    return call.make(operation, shape=shape, axis=call.text("dynamicAxis", ""))
+    node = call.make(operation, shape=shape, axis=call.text("dynamicAxis", ""))
+    node.image_layout = call.choice("imageLayout", LAYOUTS, "legacy")
+    return node
 
 
 def _parameter(call: Arguments) -> Node:
