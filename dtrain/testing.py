@@ -86,7 +86,10 @@ def _sequences(steps: list[_Step]) -> Counter[Any]:
 def _read(reader: IDataReader, epoch: Epoch) -> list[_Step]:
     """An epoch as all of its ranks together see it."""
     names = [stream.name for stream in reader.streams]
-    ranks = [list(reader.minibatches(replace(epoch, rank=rank), names)) for rank in range(epoch.ranks)]
+    try:
+        ranks = [list(reader.minibatches(replace(epoch, rank=rank), names)) for rank in range(epoch.ranks)]
+    except ValueError as error:  # as from the checks of the base class
+        raise AssertionError(f"the reader breaks its contract: {error}") from error
     _require(len({len(minibatches) for minibatches in ranks}) == 1, "all ranks must get equally many minibatches")
     steps = list(zip(*ranks, strict=True))
     _check_continuity(steps, names, resumed=epoch.cursor is not None)

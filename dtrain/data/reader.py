@@ -16,7 +16,7 @@ from dtrain.data.plans import Share, corpus_rows, pack
 from dtrain.data.prefetch import prefetched
 from dtrain.data.rows import count_bytes, count_rows, slice_rows, spread_rows
 from dtrain.program.layout import Integers, Layout
-from dtrain.program.minibatch import Minibatch, StreamData
+from dtrain.program.minibatch import Categories, Minibatch, SparseRows, StreamData
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ class Reader(ABC):
         shuffle: bool = True,
         fixed_lanes: bool = False,
     ) -> None:
+        lengths = np.asarray(lengths, np.int64) if np.ndim(lengths) else int(lengths)
         samples, sequences = (lengths, lengths) if isinstance(lengths, int) else (int(lengths.sum()), len(lengths))
         if samples == 0:
             raise block.error("the data has no samples")
@@ -60,6 +61,7 @@ class Reader(ABC):
         self.lanes = max(block.count("nbruttsineachrecurrentiter", 1), 1)
         self._order = Order(lengths, window, block.count("randomizationSeed", 0))
         self._planner = planner
+        self._dimensions = {stream.name: stream.dimension for stream in streams}
         self._own_axes = _own_axes(streams)
         self._warn_of_idle_ranks = fixed_lanes and context.purpose is Purpose.TRAIN
         self._reading = threading.Lock()
@@ -122,11 +124,24 @@ class Reader(ABC):
         filled = rows >= 0
         wanted = rows[filled]
         data = self.read(stream, wanted)
-        if count_rows(data) != len(wanted):
-            raise ValueError(
-                f"{type(self).__name__}.read gave {count_rows(data)} rows of '{stream}', not {len(wanted)}"
-            )
+        if fault := _fault(data, len(wanted), self._dimensions[stream]):
+            raise ValueError(f"for the stream '{stream}', {type(self).__name__}.read gave {fault}")
         return data if len(wanted) == len(rows) else spread_rows(data, filled)
+
+
+def _fault(data: StreamData, rows: int, dimension: int) -> str:
+    """What is wrong with data from a plugin. Kernels check nothing, and would train on it without a word."""
+    if not isinstance(data, np.ndarray | Categories | SparseRows):
+        return f"a {type(data).__name__}, not an array, Categories or SparseRows"
+    if count_rows(data) != rows:
+        return f"{count_rows(data)} rows, not {rows}"
+    if isinstance(data, np.ndarray):
+        return "" if data.size == rows * dimension else f"an array of shape {data.shape}, not (rows, {dimension})"
+    indices, least = (data.indices, -1) if isinstance(data, Categories) else (data.columns, 0)
+    for index in (indices.min(), indices.max()) if indices.size else ():
+        if not least <= index < dimension:
+            return f"the index {index}, but its indices go from 0 to {dimension - 1}"
+    return ""
 
 
 class _Axis:

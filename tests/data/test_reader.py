@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 
 from corpora import block, minibatches, pieces, samples
 from dtrain.data import (
+    Categories,
     DtrainError,
     Epoch,
     Purpose,
     Reader,
     ReaderContext,
+    SparseRows,
     Stream,
     bind_inputs,
     narrow,
@@ -220,3 +222,26 @@ class TooWide(Counting):
 def test_the_contract_check_finds_faults(faulty, rule):
     with pytest.raises(AssertionError, match=rule):
         check_reader("", lambda config, _: faulty([2, 1, 3, 2, 4], config))
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        (Categories(np.array([0, 1])), "the index 1, but its indices go from 0 to 0"),
+        (SparseRows(np.array([0, 1, 1]), np.array([-1]), np.ones(1)), "the index -1"),
+        (np.ones((3, 1)), "3 rows, not 2"),
+        ([[1], [2]], "a list"),
+    ],
+)
+def test_data_that_does_not_fit_its_stream_never_reaches_training(data, fault):
+    source = Counting([1, 1])
+    source.read = lambda stream, rows: data
+    with pytest.raises(ValueError, match=f"stream 'x', Counting.read gave {fault}"):
+        minibatches(source)
+
+
+@pytest.mark.parametrize("lengths", [np.int64(3), [1, 2], np.array([1, 2], np.uint8)])
+def test_lengths_may_be_any_integers(lengths):
+    source = Counting([1])
+    Reader.__init__(source, block("randomize = none"), ReaderContext(), source.streams, lengths)
+    assert samples(source, "x") == [[1], [2], [3]]
