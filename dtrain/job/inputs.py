@@ -11,11 +11,11 @@ from pathlib import Path
 from dtrain.actions.context import Supplied
 from dtrain.builders import find_builder
 from dtrain.config import Block, Setting
+from dtrain.data.plugins import find_reader
 from dtrain.errors import DtrainError
 from dtrain.job.tasks import Task
 
 _MODEL_KEYS = ("modelPath", "origModelFileName")
-_READER_KEYS = ("file", "scpFile", "mlfFile", "mlfFileList", "wordclass", "wordmap", "token")
 _NOT_ONE_FILE = re.compile(r"[*?\[:,]|^-$")  # a pattern, a list, an address or standard input
 
 
@@ -81,17 +81,15 @@ def _needed(task: Task, written: Written, supplied: Supplied) -> Iterator[Settin
 
 
 def _reader_files(reader: Block, *, with_labels: bool) -> Iterator[Setting]:
-    keys = [key for key in _READER_KEYS if with_labels or not key.startswith("mlf")]
-    for section in (reader, *reader.own_blocks()):
+    """Only a reader's plugin knows which of its keys name files."""
+    plugin, sections = find_reader(reader), reader.own_blocks()
+    keys = [*getattr(plugin, "file_keys", ()), *(getattr(plugin, "label_file_keys", ()) if with_labels else ())]
+    inherits_file = not any(section.find("file", inherit=False) for section in sections)
+    for section in (reader, *sections):
         for key in keys:
-            setting = section.find(key, inherit=section is reader and key == "file" and _has_no_lists(reader))
+            setting = section.find(key, inherit=section is reader and key == "file" and inherits_file)
             if setting and setting.text() and not _NOT_ONE_FILE.search(setting.text()):
                 yield setting
-
-
-def _has_no_lists(reader: Block) -> bool:
-    """Whether the data come from one `file`, which the reader may then inherit, and not from lists of files."""
-    return not any(section.find(key, inherit=False) for section in reader.own_blocks() for key in ("file", "scpFile"))
 
 
 def _present(block: Block, keys: Sequence[str]) -> Iterator[Setting]:

@@ -10,6 +10,8 @@ from dtrain.data import Block, Categories, Integers, Reader, ReaderContext, Stre
 class NpyReader(Reader):
     """Each section names a `file` with a row for each sample. One with a `labelDim` holds category ids."""
 
+    file_keys = ("file",)
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         self._arrays = {}
         streams = []

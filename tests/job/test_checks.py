@@ -12,6 +12,7 @@ import pytest
         ("dump=[action=plott]", "Did you mean 'plot'"),
         ("dump=[outputFile=$Nowhere$/x]", "Nowhere"),
         ("dump=[action=train; SGD=[minibatchSize=1]]", "maxEpochs"),
+        ("test=[reader=[readerType=UCIFastRaeder]]", "Did you mean 'UCIFastReader'"),
         ("test=[deviceId=gpu]", "deviceId"),
         ("test=[backend=fast]", "reference"),
         ("command=train:tset", "Did you mean 'test'"),
@@ -34,6 +35,10 @@ def test_a_file_that_an_earlier_command_writes_is_not_missed(demo):
     copy = "copy=[action=write; file=test.txt; outputPath=out/copy; outputNodeNames=features]"
     again = "write=[file=./out/copy.features; reader=[readerType=UCIFastReader; features=[start=0; dim=2]]]"
     assert demo(copy, again, "command=train:copy:write").succeeded().count("Total Samples Evaluated = 300") == 2
+
+
+def test_only_the_keys_that_a_reader_lists_are_files(demo):
+    demo("command=train", "reader=[token=EOS]", "train=[SGD=[maxEpochs=1]]").succeeded()
 
 
 def test_a_finished_training_needs_neither_data_nor_network(demo, tmp_path):

@@ -30,6 +30,8 @@ class ArrowReader(Reader):
     A shuffled minibatch draws on many row groups, so otherwise each rank would decode them all in each epoch.
     """
 
+    file_keys = ("file",)
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         selection = Selection.of(block)
         mapped = {choice.section.name: labels for choice in selection.choices if (labels := choice.labels())}

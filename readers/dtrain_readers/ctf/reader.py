@@ -27,6 +27,8 @@ from dtrain_readers.ctf.source import Source
 class CNTKTextFormatReader(Reader):
     """Parses the file once on each host, into memory that the ranks share."""
 
+    file_keys = ("file",)
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         source = Source.of(block)
 

@@ -34,6 +34,9 @@ _KEYS_SHOWN = 5
 class HTKMLFReader(Reader):
     """Under `write` no utterance is ever left out, since outputs are paired with the SCP file by line."""
 
+    file_keys = ("scpFile",)
+    label_file_keys = ("mlfFile", "mlfFileList")
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         writing = context.purpose is Purpose.WRITE
         planner, frame_mode = _choose_planner(block, context.purpose)

@@ -34,6 +34,8 @@ _CLASS_VECTOR = "idx2cls"
 class LMSequenceReader(Reader):
     """Parses the text once on each host, into word ids that the ranks share."""
 
+    file_keys = ("file", "wordclass")
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         features, source, target = word_sections(block)
         source.choice("labelType", {"category": None}, None)

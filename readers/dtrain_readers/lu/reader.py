@@ -17,6 +17,8 @@ _SHARED_KEYS = ("readerType", "randomize", "nbruttsineachrecurrentiter", "equalL
 class LUSequenceReader(Reader):
     """Reads one file, or those of the blocks under `ioNodeNames` in step."""
 
+    file_keys = ("file", "token", "wordmap")
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         parts = [block.block(name) for name in block.texts("ioNodeNames", [])] or [block]
         first, *others = corpora = [Corpus(part, context) for part in parts]

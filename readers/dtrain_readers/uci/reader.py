@@ -27,6 +27,8 @@ from dtrain_readers.uci.table import Table
 class UCIFastReader(Reader):
     """Parses the table once on each host, into memory that the ranks share."""
 
+    file_keys = ("file",)
+
     def __init__(self, block: Block, context: ReaderContext) -> None:
         table = Table.of(block)
         if block.boolean("allowMapCreation", False):
