@@ -6,7 +6,7 @@ from dtrain.actions.networks import log_network, named_nodes, saved_or_built_net
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.data import Epoch, IDataReader, Purpose, bind_inputs
-from dtrain.engine import Engine
+from dtrain.engine import Engine, Request
 from dtrain.network import Group, Network, Node
 from dtrain.training.evaluation import EvaluationSettings, evaluate
 from dtrain.training.figures import Figure
@@ -31,7 +31,7 @@ def check_testing(block: Block, rehearsal: Rehearsal, network: Network | None, *
     nodes = rehearsal.settings(block, lambda: reported_nodes(block, network, strict=strict))
     if nodes and settings:
         epoch = Epoch(0, settings.epoch_size, settings.minibatch_size)
-        rehearsal.compile(block, Work.of_testing(network, nodes, settings.splitting), reader, epoch)
+        rehearsal.compile(block, Work(network, Request(nodes, ()), settings.splitting), reader, epoch)
 
 
 def reported_nodes(block: Block, network: Network, *, strict: bool = False) -> list[Node]:

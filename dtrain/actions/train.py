@@ -16,8 +16,7 @@ from dtrain.backends import Backend
 from dtrain.builders import find_builder
 from dtrain.config import Block
 from dtrain.data import Epoch, Purpose
-from dtrain.engine import Engine
-from dtrain.engine.plan import Request
+from dtrain.engine import Engine, Request
 from dtrain.formats import load_model, save_model
 from dtrain.formats.drafts import model_exists
 from dtrain.monitoring.settings import MonitorSettings, monitoring
@@ -148,7 +147,8 @@ def check_training(
         rehearsal.attempt(block, lambda: make_adaptation(settings.adaptation_weight, backend))
     trained = Engine(network, backend, reported[0]).trained
     remark_on_network(reported[0], trained, settings)
-    request = Request(reported, (), reported[0], dict.fromkeys(trained), (), True, max(settings.dropout_rates.values))
+    dropout_rate = max(settings.dropout_rates.values)
+    request = Request(reported, (), reported[0], dict.fromkeys(trained), training=True, dropout_rate=dropout_rate)
     epoch = Epoch(0, settings.epoch_size, max(settings.minibatch_sizes.values))
     work = Work(network, request, settings.splitting, len(settings.update.rule.state))
     rehearsal.compile(block, work, reader, epoch)

@@ -15,8 +15,7 @@ from dtrain.actions.networks import log_network, named_nodes, saved_or_built_net
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.data import Epoch, IDataWriter, Purpose, bind_inputs, open_writer, whole_sequences
-from dtrain.engine import Engine
-from dtrain.engine.plan import Request
+from dtrain.engine import Engine, Request
 from dtrain.files import replacing
 from dtrain.formats.node_text import NodeText, TextFormat
 from dtrain.network import Group, Network, Node

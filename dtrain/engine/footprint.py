@@ -1,0 +1,68 @@
+"""The memory of a step, read from its compiled program without running it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.backends import create_backend
+from dtrain.compiler.lower import computed_for
+from dtrain.engine.batch import StepBatch
+from dtrain.engine.carried import CarriedState
+from dtrain.engine.engine import Engine
+from dtrain.engine.plan import Plan, Request
+from dtrain.network import Network, Node
+from dtrain.network.nodes.leaves import INPUTS
+from dtrain.program.minibatch import Categories, Minibatch
+from dtrain.program.program import aligned
+from dtrain.program.value import Axis
+
+
+class Elements(NamedTuple):
+    """How many numbers a step holds in stored values, and in all else but their gradients."""
+
+    stored: int
+    activations: int
+
+
+def planned_elements(
+    network: Network, request: Request, minibatch: Minibatch | None, rows: int, dtype: np.dtype[Any]
+) -> Elements:
+    """Without a minibatch, each axis has `rows` rows and sparse inputs are taken to be one-hot."""
+    inputs = [node for node in computed_for(request.roots) if node.operation in INPUTS]
+    forms: dict[Node, type] = {node: Categories for node in inputs if node.operation == "SparseInputValue"}
+    if minibatch:
+        forms = {node: type(minibatch.streams[node.name]) for node in inputs}
+    plan = Plan(request, forms, optimize=True)
+    by_axis = _rows(plan, network, inputs, minibatch, dtype) if minibatch else {}
+    lasting = {*plan.lowering.stored.values(), *plan.gradients.values()}
+    buffers = [buffer for value, buffer in plan.program.externals.items() if value not in lasting]
+    widths = [*plan.program.arenas.items(), *((buffer.axis, buffer.width) for buffer in buffers)]
+    activations = sum(width * (1 if axis is None else aligned(by_axis.get(axis, rows))) for axis, width in widths)
+    return Elements(sum(node.size for node in plan.lowering.stored), activations)
+
+
+def _rows(
+    plan: Plan, network: Network, inputs: Sequence[Node], minibatch: Minibatch, dtype: np.dtype[Any]
+) -> dict[Axis, int]:
+    """The rows of each axis for a minibatch. Nodes that cannot work with its layout say so here."""
+    lowering, backend = plan.lowering, create_backend("reference", dtype)
+
+    def evaluate(node: Node, minibatch: Minibatch) -> NDArray[Any]:
+        step = Engine(network, backend).inference_step(outputs=[node])
+        step.run(minibatch)
+        return step.output(node)
+
+    input_axes = [(node, lowering.axis(node)) for node in inputs]
+    batch = StepBatch(minibatch, True, lowering, input_axes, CarriedState(backend), evaluate)
+    for check, axis in lowering.first_checks.items():
+        check(batch.layout(axis))
+    rows = {
+        carry.state.axis: batch.layout(carry.sequences).lanes * carry.rows_per_lane
+        for carry in lowering.carried.values()
+        if carry.state.axis
+    }
+    axes = {*plan.program.arenas, *(buffer.axis for buffer in plan.program.externals.values())}
+    return rows | {axis: math.prod(batch.extent(axis)) for axis in axes if axis is not None and axis not in rows}
