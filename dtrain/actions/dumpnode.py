@@ -7,6 +7,7 @@ from dtrain.actions.context import Context
 from dtrain.actions.networks import nodes_matching, saved_network
 from dtrain.config import Block
 from dtrain.formats.dump import write_dump
+from dtrain.monitoring.amounts import counted
 from dtrain.network import Network, Node
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def run(block: Block, context: Context) -> None:
     path = block.output_path("outputFile", None) or Path(f"{block.path('modelPath')}.{name}.txt")
     nodes = _chosen_nodes(block, name, saved_network(block, context))
     write_dump(nodes, path, values=values, metadata=metadata)
-    log.info("Dumped %d node%s to %s", len(nodes), "s" * (len(nodes) != 1), path)
+    log.info("Dumped %s to %s", counted(len(nodes), "node"), path)
 
 
 def _chosen_nodes(block: Block, name: str, network: Network) -> list[Node]:

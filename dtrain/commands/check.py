@@ -14,7 +14,7 @@ from dtrain.actions.context import Context
 from dtrain.actions.rehearsal import Findings, Rehearsal
 from dtrain.backends import create_backend
 from dtrain.commands.arguments import load_job
-from dtrain.commands.output import counted, show
+from dtrain.commands.output import show
 from dtrain.commands.summary import Summaries
 from dtrain.commands.unread import unread_key_warnings
 from dtrain.config import Block
@@ -26,6 +26,7 @@ from dtrain.job.inputs import Written, missing_inputs, output_paths
 from dtrain.job.runner import JobSettings, is_parallel
 from dtrain.job.tasks import Task, command_names, plan_tasks
 from dtrain.job.threads import choose_threads
+from dtrain.monitoring.amounts import counted
 from dtrain.parallel import Communicator, SingleCommunicator
 
 

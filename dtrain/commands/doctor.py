@@ -11,12 +11,13 @@ from dtrain.backends import Backend, create_backend
 from dtrain.backends.cuda import libraries
 from dtrain.commands.arguments import load_job
 from dtrain.commands.hosts import NOT_INSTALLED, Place, by_host, find_concerns, find_software
-from dtrain.commands.output import counted, in_bytes, show, table
+from dtrain.commands.output import show, table
 from dtrain.config import Block, parse_text
 from dtrain.errors import DtrainError
 from dtrain.job import JobLog
 from dtrain.job.devices import CPU, Devices, DeviceSettings
 from dtrain.job.threads import choose_threads, usable_cores
+from dtrain.monitoring.amounts import counted, in_bytes
 from dtrain.parallel import Communicator
 from dtrain.parallel.transport import Transport, open_device_transport
 

@@ -11,7 +11,7 @@ from typing import TypedDict
 from threadpoolctl import threadpool_info
 
 from dtrain.backends.cuda import libraries
-from dtrain.commands.output import counted
+from dtrain.monitoring.amounts import counted
 
 NOT_INSTALLED = "not installed"
 

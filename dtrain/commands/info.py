@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dtrain.commands.output import counted, show, table
+from dtrain.commands.output import show, table
 from dtrain.errors import DtrainError
 from dtrain.formats import load_model
 from dtrain.formats.dump import shape_with_samples
 from dtrain.job import JobLog
+from dtrain.monitoring.amounts import counted
 from dtrain.network import Group, Network, Node, ancestors
 from dtrain.parallel import Communicator
 

@@ -1,4 +1,4 @@
-"""What the subcommands print: text, tables and amounts."""
+"""What the subcommands print: text and tables."""
 
 import sys
 from collections.abc import Collection, Sequence
@@ -19,14 +19,3 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
         return f"  {'  '.join(cells)}".rstrip()
 
     return "\n".join(map(line, rows))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def in_bytes(count: float) -> str:
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if count >= 1 << power:
-            return f"{count / (1 << power):.1f} {unit}"
-    return f"{count:.0f} B"

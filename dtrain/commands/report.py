@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from dtrain.commands.output import counted, show
+from dtrain.commands.output import show
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
 from dtrain.job import JobLog
+from dtrain.monitoring.amounts import counted
 from dtrain.monitoring.history import read_history
 from dtrain.monitoring.records import SUFFIX, metrics_path
 from dtrain.monitoring.report import render_report

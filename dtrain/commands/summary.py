@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from dtrain.actions.footprint import Footprint
 from dtrain.actions.rehearsal import Findings
-from dtrain.commands.output import counted, in_bytes, table
+from dtrain.commands.output import table
 from dtrain.job.tasks import Task
+from dtrain.monitoring.amounts import counted, in_bytes
 from dtrain.network import Network, Node, ancestors, format_shape
 
 

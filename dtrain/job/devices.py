@@ -11,6 +11,7 @@ import numpy as np
 from dtrain.backends import Backend, create_backend
 from dtrain.backends.cuda import libraries
 from dtrain.config import Block
+from dtrain.monitoring.amounts import counted
 from dtrain.parallel import Communicator
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ class Devices:
             ranks.setdefault((host, name, threads), []).append(str(rank))
         for (host, name, threads), numbers in ranks.items():
             who = f"Ranks {', '.join(numbers)}" if len(numbers) > 1 else f"Rank {numbers[0]}"
-            amount = f"{threads} thread{'s' * (threads > 1)}{' each' * (len(numbers) > 1)}"
+            amount = counted(threads, "thread") + " each" * (len(numbers) > 1)
             log.info("%s: host %s, %s, %s.", who, host, name, amount)
 
     def _cpu(self, block: Block, reason: str) -> int:

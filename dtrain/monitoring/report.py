@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from dtrain.monitoring.amounts import clock_time, short_number
+from dtrain.monitoring.amounts import clock_time, counted, in_bytes, short_number
 from dtrain.monitoring.chart import Series, line_chart
 from dtrain.monitoring.history import KINDS_WITH_FIGURES, History, Point, Shift
 from dtrain.training.observer import Effort
@@ -74,7 +74,7 @@ def _summary(runs: Sequence[History], names: Sequence[str]) -> str:
 
 def _cells(run: History, number: int, columns: Sequence[tuple[str, str]]) -> Iterator[str]:
     events = {"restart": run.restarts, "rollback": run.rollbacks}
-    notes = ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in events.items() if count)
+    notes = ", ".join(counted(count, noun) for noun, count in events.items() if count)
     yield f'<label class="run{number}"><input type="checkbox" id="show{number}" checked>{escape(run.name)}</label>'
     yield f"{run.epochs} of {run.max_epochs}<small>{notes}</small>"
     yield ", ".join(dict.fromkeys(str(len(shift.efforts)) for shift in run.shifts)) or "-"
@@ -115,10 +115,9 @@ def _split(run: History, number: int, shift: Shift) -> str:
         for rank, (host, effort) in enumerate(zip(shift.hosts, shift.efforts, strict=True))
     )
     facts = [f"{activity} <b>{getattr(total, activity) / total.seconds:.0%}</b>" for activity in _ACTIVITIES]
-    facts.append(f"sent <b>{_bytes(total.bytes_sent / ranks)}</b> a rank")
+    facts.append(f"sent <b>{in_bytes(total.bytes_sent / ranks)}</b> a rank")
     epochs = f"epochs {shift.first} to {shift.last}" if shift.last > shift.first else f"epoch {shift.last}"
-    hosts = len(set(shift.hosts))
-    place = f"{ranks} rank{'s' * (ranks > 1)} on {hosts} host{'s' * (hosts > 1)}"
+    place = f"{counted(ranks, 'rank')} on {counted(len(set(shift.hosts)), 'host')}"
     return _card(
         f'<i class="swatch"></i>{escape(run.name)} <small>{epochs}, {place}</small>',
         f'<ol class="ranks">{bars}</ol><p class="facts">{"".join(f"<span>{fact}</span>" for fact in facts)}</p>',
@@ -133,16 +132,11 @@ def _bar(effort: Effort, longest: float) -> str:
 
 def _account(rank: int, host: str, effort: Effort) -> str:
     times = (f"{activity} {_duration(getattr(effort, activity))}" for activity in _ACTIVITIES)
-    return escape("\n".join([f"rank {rank} on {host}", *times, f"sent {_bytes(effort.bytes_sent)}"]))
+    return escape("\n".join([f"rank {rank} on {host}", *times, f"sent {in_bytes(effort.bytes_sent)}"]))
 
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 60 else clock_time(seconds)
-
-
-def _bytes(count: float) -> str:
-    text = short_number(count)
-    return f"{text[:-1]} {text[-1]}B" if text[-1].isalpha() else f"{text} B"
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:
