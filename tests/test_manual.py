@@ -17,7 +17,7 @@ import dtrain
 from config_keys import ROOT, keys_in_source
 from dtrain.actions.table import ACTIONS
 from dtrain.builders.ndl import functions as ndl
-from dtrain.commands import unread
+from dtrain.commands.check import unread
 from dtrain.network import definitions
 from jobs import mpiexec, run_command, run_dtrain
 
@@ -56,7 +56,7 @@ def listed(page, heading):
 
 @cache
 def source_keys():
-    accepted = dict.fromkeys(unread._CUSTOMARY_KEYS, "dtrain/commands/unread.py")
+    accepted = dict.fromkeys(unread._CUSTOMARY_KEYS, "dtrain/commands/check/unread.py")
     return accepted | {key.lower(): file for key, file in keys_in_source().items()}
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dtrain.commands.hosts import NOT_INSTALLED, find_concerns
+from dtrain.commands.doctor.hosts import find_concerns
+from dtrain.commands.doctor.software import NOT_INSTALLED
 from jobs import mpiexec, run_command
 
 SOFTWARE = {"NumPy": "2.0", "CUDA driver": NOT_INSTALLED, "CuPy": NOT_INSTALLED, "NCCL": NOT_INSTALLED}

@@ -14,9 +14,9 @@ from dtrain.actions.context import Context
 from dtrain.actions.rehearsal import Findings, Rehearsal
 from dtrain.backends import create_backend
 from dtrain.commands.arguments import load_job
+from dtrain.commands.check.summary import Summaries
+from dtrain.commands.check.unread import unread_key_warnings
 from dtrain.commands.output import show
-from dtrain.commands.summary import Summaries
-from dtrain.commands.unread import unread_key_warnings
 from dtrain.config import Block
 from dtrain.errors import DtrainError
 from dtrain.formats.drafts import Drafts, drafting

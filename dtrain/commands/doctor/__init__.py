@@ -1,8 +1,6 @@
 """`dtrain doctor`: each host's libraries, cores and devices, how fast the ranks exchange, and what looks wrong."""
 
 import os
-import statistics
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +8,9 @@ import numpy as np
 from dtrain.backends import Backend, create_backend
 from dtrain.backends.cuda import libraries
 from dtrain.commands.arguments import load_job
-from dtrain.commands.hosts import NOT_INSTALLED, Place, by_host, find_concerns, find_software
+from dtrain.commands.doctor.exchange import examine_exchange
+from dtrain.commands.doctor.hosts import Place, by_host, find_concerns
+from dtrain.commands.doctor.software import NOT_INSTALLED, find_software
 from dtrain.commands.output import show, table
 from dtrain.config import Block, parse_text
 from dtrain.errors import DtrainError
@@ -19,13 +19,6 @@ from dtrain.job.devices import CPU, Devices, DeviceSettings
 from dtrain.job.threads import choose_threads, usable_cores
 from dtrain.monitoring.amounts import counted, in_bytes
 from dtrain.parallel import Communicator
-from dtrain.parallel.transport import Transport, open_device_transport
-
-_MESSAGE_BYTES = (4, 1 << 16, 1 << 20, 1 << 25)
-_SECONDS_EACH = 0.3
-_REPEATS = range(3, 200)
-_SLOW_LATENCY = 1e-3  # seconds
-_SLOW_BANDWIDTH = 200 << 20  # bytes a second; above what gigabit Ethernet can give
 
 
 def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
@@ -39,11 +32,8 @@ def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -
 
     concerns = list(find_concerns(places))
     if communicator.size > 1:
-        on_gpus = any(place["bus"] for place in places)
-        transport = open_device_transport(communicator, backend) if on_gpus else communicator
-        times = {size: _time_sum(size, transport, backend, communicator) for size in _MESSAGE_BYTES}
-        concerns += _concerns_of_exchange(times)
-        exchange = f"All-reduce over {communicator.size} ranks{' from GPU memory' * on_gpus}\n{_exchange_table(times)}"
+        exchange, slowness = examine_exchange(communicator, backend, any(place["bus"] for place in places))
+        concerns += slowness
     elif place["software"]["MPI"] == NOT_INSTALLED:
         exchange = "One process needs no MPI. For more, load your cluster's MPI module, or run 'pip install mpich'."
     else:
@@ -101,43 +91,3 @@ def _ranges(numbers: Sequence[int]) -> str:
     return ",".join(
         f"{first}-{last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True)
     )
-
-
-def _time_sum(size: int, transport: Transport, backend: Backend, communicator: Communicator) -> float:
-    """The median seconds for an all-reduce of so many bytes, on the slowest rank."""
-    array = backend.zeros(size // backend.dtype.itemsize)
-
-    def median_of(repeats: int) -> float:
-        communicator.barrier()
-        times = []
-        for _ in range(repeats):
-            started = time.perf_counter()
-            transport.start_sum(array).wait()
-            backend.synchronize()
-            times.append(time.perf_counter() - started)
-        return float(max(communicator.gather_all(statistics.median(times))))
-
-    median_of(1)  # connections and pages are set up on first use
-    return median_of(min(max(int(_SECONDS_EACH / median_of(1)), _REPEATS.start), _REPEATS.stop))
-
-
-def _exchange_table(times: dict[int, float]) -> str:
-    rows = [
-        (
-            in_bytes(size),
-            f"{seconds * 1e6:,.0f} us",
-            "latency" if size == min(times) else f"{in_bytes(size / seconds)}/s",
-        )
-        for size, seconds in times.items()
-    ]
-    return table([("Size", "Time", "Bandwidth"), *rows], right=[0, 1, 2])
-
-
-def _concerns_of_exchange(times: dict[int, float]) -> Iterator[str]:
-    if (latency := times[min(times)]) > _SLOW_LATENCY:
-        yield f"an all-reduce takes at least {latency * 1e3:.1f} ms. Are the cores busy with other work?"
-    if (bandwidth := max(times) / times[max(times)]) < _SLOW_BANDWIDTH:
-        yield (
-            f"an all-reduce moves only {in_bytes(bandwidth)} a second. If there is a faster network, MPI is not "
-            "using it; if not, consider gradientBits=1 or BlockMomentumSGD."
-        )
