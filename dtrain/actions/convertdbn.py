@@ -21,8 +21,7 @@ def run(block: Block, context: Context) -> None:
     target, dbn = block.output_path("modelPath"), read_dbn(block.path("dbnModelPath"))
     network = _network(dbn, block)
     network.validate()
-    for node in network:
-        node.value = None if node.value is None else node.value.astype(context.dtype)
+    network.convert_values(context.dtype)
     save_model(network, target)
     log.info("Converted %d layers to %s", len(dbn.layers), target)
 

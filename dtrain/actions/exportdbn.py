@@ -13,7 +13,6 @@ from dtrain.actions.rehearsal import Rehearsal
 from dtrain.config import Block
 from dtrain.formats import dbn
 from dtrain.formats.dbn import Dbn, Floats, Layer, write_dbn
-from dtrain.formats.dump import as_matrix
 from dtrain.network import Network, Node
 
 log = logging.getLogger(__name__)
@@ -77,7 +76,7 @@ def _past_dropout(node: Node) -> Node:
 def _matrices(weights: Node) -> Iterator[Floats]:
     """A parameter, or the two factors that `SVD` has made of it."""
     for node in weights.operands if weights.operation == "Times" else [weights]:
-        yield as_matrix(node, _values(node))
+        yield node.as_matrix(_values(node))
 
 
 def _values(node: Node) -> Floats:
@@ -106,7 +105,7 @@ def _frame_size(deviation: Floats) -> int:
 
 def _priors(network: Network) -> Floats | None:
     for node in network.in_name_order():
-        if node.operation == "LearnableParameter" and "prior" in node.name.lower():
+        if node.is_parameter and "prior" in node.name.lower():
             return _values(node).ravel()
     log.warning("No parameter has 'prior' in its name, so the DBN file gets no priors.")
     return None

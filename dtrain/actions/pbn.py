@@ -48,9 +48,7 @@ def run(block: Block, context: Context) -> None:
             _estimate(node, engine.inference_step(outputs=node.operands[:1]), pieces, communicator)
             engine.load()
             log.info("Estimated the statistics of '%s' from %d samples.", node.name, node.attributes["samples_seen"])
-    if communicator.rank == 0:
-        save_model(network, target)
-    communicator.barrier()
+    communicator.on_first_rank(lambda: save_model(network, target))
     log.info("Saved the model as '%s'.", target)
 
 

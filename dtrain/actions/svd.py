@@ -36,11 +36,7 @@ def run(block: Block, context: Context) -> None:
     target, alignment = block.output_path("outputModelPath"), max(1, block.count("alignedSize", 8))
     rules = sorted(_rules(block), key=lambda rule: rule.expression)
     network = saved_network(block, context)
-    matrices = [
-        node
-        for node in network.in_name_order()
-        if node.operation == "LearnableParameter" and min(node.matrix_shape) > 1
-    ]
+    matrices = [node for node in network.in_name_order() if node.is_parameter and min(node.matrix_shape) > 1]
     ratios: dict[Node, float] = {}
     for rule in rules:
         matches = nodes_matching(rule.expression, matrices, rule.location)

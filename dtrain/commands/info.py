@@ -29,7 +29,7 @@ def _row(node: Node, network: Network) -> list[str]:
         node.name,
         node.operation,
         shape_with_samples(node),
-        f"{node.size:,}" if node.operation == "LearnableParameter" else "",
+        f"{node.size:,}" if node.is_parameter else "",
         ", ".join(group for group in Group if node in network.groups[group]),
         ", ".join(operand.name for operand in node.operands),
     )
@@ -37,7 +37,7 @@ def _row(node: Node, network: Network) -> list[str]:
 
 
 def _totals(network: Network) -> str:
-    parameters = [node for node in network if node.operation == "LearnableParameter"]
+    parameters = [node for node in network if node.is_parameter]
     total = counted(sum(node.size for node in parameters), "parameter")
-    trained = sum(node.size for node in parameters if node.attributes["multiplier"])
+    trained = sum(node.size for node in parameters if node.is_trained)
     return f"{counted(len(network), 'node')}; {total} in {counted(len(parameters), 'tensor')}; {trained:,} trainable."

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dtrain.files import replacing
 from dtrain.formats.drafts import open_drafts
@@ -27,11 +25,6 @@ def write_dump(nodes: Iterable[Node], path: Path, *, values: bool, metadata: boo
                     file.write(f" \n{row}".encode())
                 if metadata:
                     file.write(f" \n{_RULE}".encode())
-
-
-def as_matrix(node: Node, array: NDArray[Any]) -> NDArray[Any]:
-    """A view of a node's value as the rows and columns that a dump shows."""
-    return array.reshape(node.matrix_shape[::-1]).T
 
 
 def shape_with_samples(node: Node) -> str:

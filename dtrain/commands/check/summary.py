@@ -7,7 +7,7 @@ from dtrain.actions.rehearsal import Findings
 from dtrain.commands.output import table
 from dtrain.job.tasks import Task
 from dtrain.monitoring.amounts import counted, in_bytes
-from dtrain.network import Network, Node, ancestors, format_shape
+from dtrain.network import Network, ancestors, format_shape
 
 
 class Summaries:
@@ -30,13 +30,14 @@ class Summaries:
         return "\n".join([*lines, ""])
 
     def _network_lines(self, network: Network, command: str) -> Iterator[str]:
-        size = f"{counted(len(network), 'node')}, {counted(sum(map(_parameters, network)), 'parameter')}"
+        trained = sum(node.size for node in network if node.is_trained)
+        size = f"{counted(len(network), 'node')}, {counted(trained, 'parameter')}"
         rows = [("Node", "Operation", "Shape", "Parameters", "Tags")]
-        for node in ancestors(list(network)):
+        for node in ancestors(network):
             tags = [group.value for group, members in network.groups.items() if node in members]
             if self._all_nodes or tags or not node.inputs:
                 shape = format_shape(node.shape) + " a sample" * (node.sequence_axis is not None)
-                count = f"{_parameters(node):,}" if _parameters(node) else ""
+                count = f"{node.size:,}" if node.is_trained else ""
                 rows.append((node.name, node.operation, shape, count, ", ".join(tags)))
         nodes = table(rows, right=[3])
         if nodes in self._shown:
@@ -45,11 +46,6 @@ class Summaries:
             self._shown[nodes] = command
             yield f"  Network: {size}"
             yield from (f"  {line}" for line in nodes.split("\n"))
-
-
-def _parameters(node: Node) -> int:
-    """The numbers that training can change."""
-    return node.size if node.operation == "LearnableParameter" and node.attributes["multiplier"] else 0
 
 
 def _memory_line(footprint: Footprint) -> str:

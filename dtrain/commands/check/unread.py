@@ -26,19 +26,19 @@ def unread_key_warnings(top: Block, unfinished: Sequence[Block]) -> Iterator[str
     unread = top.unread_keys()
     variables = {name.lower() for setting in unread for name in _VARIABLE.findall(setting.text())}
     has_unused_blocks = any(setting.is_block and setting.owner.parent is None for setting in unread)
-    unsure = {block.table for innermost in unfinished for block in _lineage(innermost)}
+    unsure = {block.table for innermost in unfinished for block in innermost.lineage()}
     inside_unsure = {block.table for block in unfinished}
     for setting in unread:
         block, key = setting.owner, setting.key.lower()
         is_top = block.parent is None
         if key in _CUSTOMARY_KEYS or (is_top and key in variables):
             continue
-        valid = {name.lower(): name for name in _valid_keys(block)}
+        valid = {name.lower(): name for name in block.valid_keys()}
         if key in valid:
             if is_top and setting.location.line is None and not setting.is_block:
                 yield _warning(setting, " Each block that reads this key has its own value, so set it there.")
             continue
-        is_unsure = block.table in unsure or any(outer.table in inside_unsure for outer in _lineage(block))
+        is_unsure = block.table in unsure or any(outer.table in inside_unsure for outer in block.lineage())
         if is_top:  # other commands, their variables, and the folders that run scripts pass to every job
             is_unsure |= bool(unfinished) or has_unused_blocks or key.endswith("dir")
         if not is_unsure or (
@@ -50,16 +50,3 @@ def unread_key_warnings(top: Block, unfinished: Sequence[Block]) -> Iterator[str
 def _warning(setting: Setting, advice: str) -> str:
     place = f"in '{setting.owner.name}'" if setting.owner.parent else "at the top level"
     return f"{setting.location}: the key '{setting.key}' {place} has no effect.{advice}"
-
-
-def _lineage(block: Block) -> list[Block]:
-    return [block, *(_lineage(block.parent) if block.parent else ())]
-
-
-def _valid_keys(block: Block) -> list[str]:
-    """The keys that were sought here or in a block below, which would inherit them, and the variables in use."""
-    tables = [block.table]
-    for table in tables:
-        tables += (entry.members for entry in table.entries.values() if entry.members)
-    used = [entry.key for entry in block.table.entries.values() if entry.read]
-    return [*used, *(key for table in tables for key in table.asked.values())]
