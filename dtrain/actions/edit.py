@@ -9,7 +9,7 @@ from dtrain.builders.mel import run_script
 from dtrain.builders.mel.models import write_model
 from dtrain.config import Block
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def run(block: Block, context: Context) -> None:
@@ -19,7 +19,7 @@ def run(block: Block, context: Context) -> None:
         return
     path = block.output_path("outputModelPath")
     if block.boolean("makeMode", True) and path.exists():
-        logger.info("%s exists, so there is nothing to do; makeMode=false builds it again.", path)
+        log.info("%s exists, so there is nothing to do; makeMode=false builds it again.", path)
     else:
         write_model(builder.build(), path, context.dtype)
 

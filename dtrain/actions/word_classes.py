@@ -14,7 +14,7 @@ from dtrain.config import Block, Setting
 from dtrain.errors import DtrainError, Location
 from dtrain.files import replacing
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 10_000_000
 
@@ -60,7 +60,7 @@ def run(block: Block, context: Context) -> None:
     settings = _Settings.read(block)
     source, path, class_count = settings.source, settings.vocabulary_path, settings.class_count
     if settings.make_mode and _up_to_date([path, *settings.class_paths], source.path()):
-        logger.info(f"The vocabulary {path} is up to date. Set makeMode = false to write it anew.")
+        log.info(f"The vocabulary {path} is up to date. Set makeMode = false to write it anew.")
         return
 
     counts = Counter(chain.from_iterable(_sentences(source, settings.begin, settings.end)))
@@ -79,7 +79,7 @@ def run(block: Block, context: Context) -> None:
         for index, (word, count) in enumerate(entries)
     )
     _write_lines(path, lines)
-    logger.info(f"Wrote a vocabulary of {len(entries)} words in {class_count} classes to {path}")
+    log.info(f"Wrote a vocabulary of {len(entries)} words in {class_count} classes to {path}")
 
 
 def check(block: Block, rehearsal: Rehearsal) -> None:
@@ -141,7 +141,7 @@ def _assign_classes(counts: list[int], class_count: int) -> list[int]:
 def _first_words(classes: list[int], class_count: int) -> list[int]:
     firsts = {number: index for index, number in reversed(list(enumerate(classes)))}
     if len(firsts) < class_count:
-        logger.warning(f"{class_count - len(firsts)} of the nbrClass = {class_count} classes are empty; use fewer.")
+        log.warning(f"{class_count - len(firsts)} of the nbrClass = {class_count} classes are empty; use fewer.")
     return [firsts.get(number, 0) for number in range(class_count)]
 
 

@@ -18,7 +18,7 @@ from dtrain.data.rows import count_bytes, count_rows, slice_rows, spread_rows
 from dtrain.program.layout import Integers, Layout
 from dtrain.program.minibatch import Categories, Minibatch, SparseRows, StreamData
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # Small minibatches are read several at a time, which spreads the cost of each call.
 _BATCH_BYTES = 1 << 20
@@ -78,7 +78,7 @@ class Reader(ABC):
             raise ValueError("a minibatch needs at least one sample")
         if self._warn_of_idle_ranks and self.lanes < epoch.ranks:
             self._warn_of_idle_ranks = False
-            logger.warning(
+            log.warning(
                 f"nbruttsineachrecurrentiter = {self.lanes} leaves {epoch.ranks - self.lanes} of {epoch.ranks} ranks "
                 f"idle, since ranks divide the parallel sequences. Set nbruttsineachrecurrentiter = {epoch.ranks}, "
                 "or a multiple of that, to keep them all busy."

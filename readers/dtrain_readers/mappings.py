@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dtrain.data import Block, DtrainError, Stream, replacing
 from dtrain_readers.sections import NamedFile, number_words
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def read_mapping(section: Block, file: NamedFile) -> tuple[dict[str, int], Stream]:
@@ -32,11 +32,11 @@ def write_mappings(block: Block, mappings: Sequence[tuple[NamedFile, Callable[[]
         raise block.error("the reader has no section of category labels, so there is no labelMappingFile to write")
     for mapping, list_labels in mappings:
         if mapping.path.exists():
-            logger.info(f"The label mapping file {mapping.path} exists, and is left as it is.")
+            log.info(f"The label mapping file {mapping.path} exists, and is left as it is.")
             continue
         labels = list_labels()
         if not labels:
             raise block.require("file").error("the data has no rows")
         with replacing(mapping.path) as file:
             file.write("".join(f"{label}\n" for label in labels).encode(errors="surrogateescape"))
-        logger.info(f"Wrote {len(labels)} labels to {mapping.path}")
+        log.info(f"Wrote {len(labels)} labels to {mapping.path}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dtrain.data import Block, DtrainError, Location, read_text
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAX_DIMENSION = 2**31 - 1
 MAX_LANES = 1_000_000
@@ -78,7 +78,7 @@ def number_words(words: list[str], file: NamedFile) -> dict[str, int]:
         raise file.error("the list is empty")
     if len(ids) < len(words):
         repeated = next(word for number, word in enumerate(words) if ids[word] != number)
-        logger.warning(f"{file.path} lists '{repeated}' more than once; its last place gives its id.")
+        log.warning(f"{file.path} lists '{repeated}' more than once; its last place gives its id.")
     return ids
 
 

@@ -11,7 +11,7 @@ from dtrain_readers.ctf.samples import Samples
 from dtrain_readers.ctf.source import Source
 from dtrain_readers.tokens import first_true, parse_blocks
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def store_file(source: Source, dtype: np.dtype[Any], store: ArrayStore) -> list[str]:
@@ -41,9 +41,9 @@ def store_file(source: Source, dtype: np.dtype[Any], store: ArrayStore) -> list[
     sequences.finish(undeclared)
     errors.warn()
     for alias, line in padded.items():
-        logger.warning(f"{source.file.path}, line {line}: samples of '{alias}' with too few values get zeros added.")
+        log.warning(f"{source.file.path}, line {line}: samples of '{alias}' with too few values get zeros added.")
     if undeclared:
-        logger.warning(f"{source.file.path}: skipping streams that 'input' does not declare: {_names(undeclared)}.")
+        log.warning(f"{source.file.path}: skipping streams that 'input' does not declare: {_names(undeclared)}.")
     return sorted(one_hot)
 
 
@@ -73,9 +73,7 @@ class _Errors:
 
     def warn(self) -> None:
         if self._count:
-            logger.warning(
-                f"{self._source.file.path}: maxErrors lets {self._count} errors pass, first in {self._first}."
-            )
+            log.warning(f"{self._source.file.path}: maxErrors lets {self._count} errors pass, first in {self._first}.")
 
 
 class _Sequences:

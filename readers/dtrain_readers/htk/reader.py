@@ -26,7 +26,7 @@ from dtrain_readers.htk.planners import plan_full_frames, plan_single_utterances
 from dtrain_readers.lanes import plan_pieces, plan_utterances
 from dtrain_readers.sections import count_lanes, holds
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _KEYS_SHOWN = 5
 
@@ -100,7 +100,7 @@ class HTKMLFReader(Reader):
         message = self._describe(faulty, reason)
         if 2 * np.count_nonzero(usable) < len(usable):
             raise self._first.script.file.error(f"{message}. That leaves out more than half of the utterances.")
-        logger.warning(f"{self._first.script.file.path}: {message}. They are left out.")
+        log.warning(f"{self._first.script.file.path}: {message}. They are left out.")
 
     def _describe(self, faulty: NDArray[np.bool_], reason: str) -> str:
         lines = np.flatnonzero(faulty)

@@ -11,7 +11,7 @@ from dtrain_readers.lm.vocabulary import Vocabulary
 from dtrain_readers.sections import NamedFile
 from dtrain_readers.tokens import Lexicon, Lines, Tokens, parse_blocks
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _FEWEST_TOKENS = 3
 
@@ -35,7 +35,7 @@ class Text:
         if not store.count("lengths"):
             raise self._file.error(f"the file has no sentence of {_FEWEST_TOKENS} tokens or more")
         if skipped:
-            logger.warning(
+            log.warning(
                 f"{self._file.path}: skipping {skipped} lines with fewer than {_FEWEST_TOKENS} tokens, "
                 f"first line {first_skipped}."
             )

@@ -21,7 +21,7 @@ from dtrain_readers import classes
 from dtrain_readers.lu.token_list import TokenList
 from dtrain_readers.sections import NamedFile, word_sections
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Corpus:
@@ -81,8 +81,6 @@ def _ids(section: Block, tokens: TokenList, unknown: str) -> tuple[dict[str, int
 def _closing_tag(section: Block) -> str:
     end = section.text("endSequence", "")
     if end and end == section.text("beginSequence", ""):
-        logger.info(
-            f"Ignoring endSequence = {end} of '{section.name}', as it equals beginSequence: it ends no sentence."
-        )
+        log.info(f"Ignoring endSequence = {end} of '{section.name}', as it equals beginSequence: it ends no sentence.")
         return ""
     return end

@@ -11,7 +11,7 @@ from dtrain.data import ArrayStore, DtrainError, Integers, ranges
 from dtrain_readers.sections import NamedFile
 from dtrain_readers.tokens import Flags, Lexicon, Lines, Tokens, first_true, parse_blocks
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Side:
@@ -63,9 +63,7 @@ class TaggedText:
             raise self.file.error("the file has no line with a word and a tag")
         store.append("starts", np.array([store.count("tags")]))
         if skipped:
-            logger.warning(
-                f"{self.file.path}: skipping {skipped} lines with only one token, first line {first_skipped}."
-            )
+            log.warning(f"{self.file.path}: skipping {skipped} lines with only one token, first line {first_skipped}.")
 
     def _parse(self, lines: Lines) -> _Block:
         tokens = Tokens(lines)
