@@ -23,6 +23,7 @@ BLOCK_BYTES = 1 << 19
 MAX_LINE_BYTES = 1 << 28
 _MAX_THREADS = 8
 
+NOT_TEXT = "this is not UTF-8 text; unpack it if it is compressed, and save it as UTF-8 if it is UTF-16"
 REAL = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _WHOLE = r"^[0-9]{1,19}$"
 
@@ -173,10 +174,7 @@ def _read_blocks(path: Path, named_at: Location, size: int, last_line: bytes) ->
         with path.open("rb") as file:
             while text := file.read(size):
                 if b"\0" in text:
-                    raise DtrainError(
-                        "this is not UTF-8 text; unpack it if it is compressed, and save it as UTF-8 if it is UTF-16",
-                        Location(str(path)),
-                    )
+                    raise DtrainError(NOT_TEXT, Location(str(path)))
                 text += _finish_line(file, Location(str(path), line), text)
                 if last_line:
                     text += _read_through(file, last_line)

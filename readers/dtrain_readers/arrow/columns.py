@@ -30,7 +30,7 @@ class Column:
     """
 
     def __init__(self, array: Any, name: str, origin: Origin, sequence: bool | None, category: bool) -> None:
-        self._name = name
+        self.name = name
         self._origin = origin
         self._levels: list[Integers] = []
         self._values = self._checked(array)
@@ -41,7 +41,7 @@ class Column:
         self.lengths: Integers | None = None
         if sequence:
             if not _is_list(kind):
-                raise self._error(0, f"a sequence must be a list, not {kind}")
+                raise self.error(0, f"a sequence must be a list, not {kind}")
             self.lengths = self._open_list()
             self._refuse(self.lengths == 0, "the sequence is empty", depth=0)
 
@@ -53,14 +53,14 @@ class Column:
             if len(sizes) and (found := first_true(sizes != sizes[0])) is not None:
                 problem = f"a list has {sizes[found]} elements, but others have {sizes[0]}"
                 advice = "; set sequence = true if the list is a sequence" if self.lengths is None else ""
-                raise self._error(found, problem + advice, depth=len(self._levels) - 1)
+                raise self.error(found, problem + advice, depth=len(self._levels) - 1)
         values, kind = self._values, self._values.type
         if self._origin.decimal_point:
             values = self._parse_text()
         elif pa.types.is_decimal(kind):
             values = values.cast(pa.float64())
         elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-            raise self._error(0, f"its type, {kind}, is not a number; labels need a labelMappingFile", depth=0)
+            raise self.error(0, f"its type, {kind}, is not a number; labels need a labelMappingFile", depth=0)
         with np.errstate(over="ignore"):
             numbers: NDArray[Any] = values.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         self._refuse(~np.isfinite(numbers), "{} is not a finite number")
@@ -92,7 +92,7 @@ class Column:
 
     def _require_scalars(self) -> None:
         if pa.types.is_nested(self._values.type):
-            raise self._error(0, f"a label must be a number or text, not {self._values.type}", depth=0)
+            raise self.error(0, f"a label must be a number or text, not {self._values.type}", depth=0)
 
     def _parse_text(self) -> Any:
         text, point = pc.ascii_trim_whitespace(self._values), self._origin.decimal_point
@@ -124,7 +124,7 @@ class Column:
             array = array.dictionary_decode()
         if array.null_count:
             problem = "the field is empty" if self._origin.decimal_point else "a value is null"
-            raise self._error(pc.index(array.is_null(), True).as_py(), f"{problem}; fill it in, or drop the row")
+            raise self.error(pc.index(array.is_null(), True).as_py(), f"{problem}; fill it in, or drop the row")
         return array
 
     def _refuse(self, faulty: Flags, problem: str, depth: int | None = None) -> None:
@@ -132,18 +132,14 @@ class Column:
         if (found := first_true(faulty)) is not None:
             if problem.startswith("{}"):
                 problem = f"'{_texts(self._values.slice(found, 1))[0][:60]}'{problem[2:]}"
-            raise self._error(found, problem, depth)
+            raise self.error(found, problem, depth)
 
-    def _error(self, index: int, problem: str, depth: int | None = None) -> DtrainError:
+    def error(self, index: int, problem: str, depth: int | None = None) -> DtrainError:
         """`index` counts the values at a `depth` of opened lists, by default the innermost."""
         for sizes in reversed(self._levels[:depth]):
             index = min(int(running_total(sizes).searchsorted(index, "right")), len(sizes)) - 1
-        return cell_error(self._origin, index, self._name, problem)
-
-
-def cell_error(origin: Origin, row: int, column: str, problem: str) -> DtrainError:
-    place = f"row {origin.rows_before + row + 1}" + (" below the header" if origin.decimal_point else "")
-    return DtrainError(f"{place}, column '{column}': {problem}", Location(str(origin.path)))
+        place = f"row {self._origin.rows_before + index + 1}" + " below the header" * bool(self._origin.decimal_point)
+        return DtrainError(f"{place}, column '{self.name}': {problem}", Location(str(self._origin.path)))
 
 
 def _is_list(kind: Any) -> bool:

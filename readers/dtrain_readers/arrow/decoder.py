@@ -1,6 +1,6 @@
 """Decoding all files of a selection, batch by batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.data import ArrayStore, DtrainError, Location
-from dtrain_readers.arrow.columns import Column, Origin, cell_error
+from dtrain_readers.arrow.columns import Column, Origin
 from dtrain_readers.arrow.files import read_batches
-from dtrain_readers.arrow.selection import Choice, Selection, is_text
+from dtrain_readers.arrow.selection import Choice, Selection
 from dtrain_readers.mappings import unknown_label
 
 
@@ -19,93 +19,89 @@ def store_streams(
     selection: Selection, ids: Mapping[str, Mapping[str, int]], dtype: np.dtype[Any], store: ArrayStore
 ) -> None:
     """Stores `values NAME` for each stream, and `lengths NAME` for those of sequences."""
-    forms: dict[str, tuple[int, bool]] = {}
-    for origin, columns in _read_columns(selection, selection.choices):
-        arrays = {}
-        for choice in selection.choices:
-            name = choice.section.name
-            first, *others = columns[name].items()
-            lengths = first[1].lengths
-            for other_name, other in others:
-                if not np.array_equal(np.asarray(other.lengths), np.asarray(lengths)):
-                    problem = (
-                        f"the columns '{first[0]}' and '{other_name}' of '{name}' differ in their sequences' lengths"
-                    )
-                    raise DtrainError(problem, Location(str(origin.path)))
-            arrays[f"values {name}"] = values = _samples(choice, list(columns[name].values()), ids, dtype)
-            if lengths is not None:
-                arrays[f"lengths {name}"] = lengths
-            if problem := _misfit(choice, (values[0].size, lengths is not None), forms):
-                raise cell_error(origin, 0, first[0], problem)
-        for name in sorted(arrays, key=lambda name: -arrays[name].nbytes):
-            store.append(name, arrays[name])
-    if not forms:
+    decoders = [_Decoder(choice, ids.get(choice.name, {})) for choice in selection.choices]
+    for origin, batch in _batches(selection, decoders):
+        arrays = [array for decoder in decoders for array in decoder.arrays(batch, origin, dtype)]
+        for name, rows in sorted(arrays, key=lambda array: -array[1].nbytes):
+            store.append(name, rows)
+    if not store.count(f"values {selection.choices[0].name}"):
         raise selection.source.error("the data has no rows")
 
 
 def list_labels(selection: Selection, choice: Choice) -> list[str]:
     """The labels of a stream in order of first appearance."""
-    batches = (columns[choice.section.name] for _, columns in _read_columns(selection, [choice]))
-    return list(
-        dict.fromkeys(label for batch in batches for column in batch.values() for label in column.distinct()[0])
-    )
+    decoder = _Decoder(choice, {})
+    columns = (decoder.columns(batch, origin)[0] for origin, batch in _batches(selection, [decoder]))
+    return list(dict.fromkeys(label for column in columns for label in column.distinct()[0]))
 
 
-def _read_columns(selection: Selection, choices: list[Choice]) -> Iterator[tuple[Origin, dict[str, dict[str, Column]]]]:
-    """For each batch, the columns of each stream by name."""
-    chosen: dict[str, list[str]] = {}
+class _Decoder:
+    """One stream. The first file fixes its columns and their order, and the first batch the form of its samples."""
 
+    def __init__(self, choice: Choice, ids: Mapping[str, int]) -> None:
+        self._choice, self._ids = choice, ids
+        self._names: list[str] = []
+        self._form: tuple[int, bool] | None = None
+
+    def choose(self, names: Sequence[str], path: Path) -> list[str]:
+        """Its columns among those of the next file, as that spells them."""
+        matched = self._choice.match(names, path)
+        spellings, earlier = {_plain(name): name for name in matched}, self._names or matched
+        if odd := spellings.keys() ^ set(map(_plain, earlier)):
+            raise DtrainError(f"the column '{min(odd)}' is in some files only", Location(str(path)))
+        self._names = matched if earlier == matched else [spellings[_plain(name)] for name in earlier]
+        return self._names
+
+    def columns(self, batch: Any, origin: Origin) -> list[Column]:
+        sequence, category = self._choice.sequence, self._choice.category
+        return [Column(batch.column(name), name, origin, sequence, category) for name in dict.fromkeys(self._names)]
+
+    def arrays(self, batch: Any, origin: Origin, dtype: np.dtype[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+        name = self._choice.name
+        first, *others = columns = self.columns(batch, origin)
+        for other in others:
+            if not np.array_equal(np.asarray(other.lengths), np.asarray(first.lengths)):
+                problem = (
+                    f"the columns '{first.name}' and '{other.name}' of '{name}' differ in sequence length"
+                )
+                raise DtrainError(problem, Location(str(origin.path)))
+        values = self._samples(columns, dtype)
+        if problem := self._misfit(values[0].size, first.lengths is not None):
+            raise first.error(0, problem, depth=0)
+        yield f"values {name}", values
+        if first.lengths is not None:
+            yield f"lengths {name}", first.lengths
+
+    def _samples(self, columns: list[Column], dtype: np.dtype[Any]) -> NDArray[Any]:
+        if self._choice.mapping:
+            return columns[0].mapped_ids(self._ids, unknown_label(self._choice.mapping))
+        if self._choice.category:
+            return columns[0].ids(self._choice.size or 0)
+        parts = [column.numbers(dtype) for column in columns]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def _misfit(self, size: int, is_sequence: bool) -> str:
+        """What is wrong with a batch whose samples have this size, and are in sequences or not."""
+        choice = self._choice
+        earlier_size, was_sequence = self._form = self._form or (size, is_sequence)
+        found = f"a sample of '{choice.name}' has {size} values"
+        advice = "" if is_sequence else "; set sequence = true if the list is a sequence"
+        if size == 0:
+            return "the list is empty"
+        if not choice.category and choice.size not in (None, size):
+            return f"{found}, but dim = {choice.size}{advice}"
+        if is_sequence != was_sequence:
+            return "it holds sequences in some files only"
+        return "" if size == earlier_size else f"{found}, but earlier ones have {earlier_size}{advice}"
+
+
+def _batches(selection: Selection, decoders: Sequence[_Decoder]) -> Iterator[tuple[Origin, Any]]:
     def choose(path: Path, names: list[str]) -> list[str]:
-        for choice in choices:
-            matched = choice.match(names, path)
-            # The first file fixes the order of the columns, which a pattern would take from each file anew.
-            earlier = chosen.get(choice.section.name, matched)
-            if odd := {_plain(name) for name in earlier} ^ {_plain(name) for name in matched}:
-                raise DtrainError(f"the column '{min(odd)}' is in some files only", Location(str(path)))
-            if earlier != matched:
-                spellings = {_plain(name): name for name in matched}
-                matched = [spellings[_plain(name)] for name in earlier]
-            chosen[choice.section.name] = matched
-        return list(dict.fromkeys(name for names in chosen.values() for name in names))
+        return list(dict.fromkeys(name for decoder in decoders for name in decoder.choose(names, path)))
 
     for path in selection.files():
-        rows = 0
-        for batch in read_batches(path, partial(choose, path), selection):
-            if batch.num_rows:
-                origin = Origin(path, rows, selection.decimal_point if is_text(path) else "")
-                yield origin, {choice.section.name: _open(batch, choice, chosen, origin) for choice in choices}
-                rows += batch.num_rows
+        yield from read_batches(path, partial(choose, path), selection)
 
 
 def _plain(name: str) -> str:
     return name.strip().lower()
-
-
-def _open(batch: Any, choice: Choice, chosen: Mapping[str, list[str]], origin: Origin) -> dict[str, Column]:
-    names = chosen[choice.section.name]
-    return {name: Column(batch.column(name), name, origin, choice.sequence, choice.category) for name in names}
-
-
-def _samples(
-    choice: Choice, columns: list[Column], ids: Mapping[str, Mapping[str, int]], dtype: np.dtype[Any]
-) -> NDArray[Any]:
-    if choice.mapping:
-        return columns[0].mapped_ids(ids[choice.section.name], unknown_label(choice.mapping))
-    if choice.category:
-        return columns[0].ids(choice.size or 0)
-    parts = [column.numbers(dtype) for column in columns]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-
-def _misfit(choice: Choice, form: tuple[int, bool], forms: dict[str, tuple[int, bool]]) -> str:
-    """What is wrong with a batch whose samples have this size, and are in sequences or not."""
-    name = choice.section.name
-    size, sequence = forms.setdefault(name, form)
-    advice = "" if form[1] else "; set sequence = true if the list is a sequence"
-    if form[0] == 0:
-        return "the list is empty"
-    if not choice.category and choice.size not in (None, form[0]):
-        return f"a sample of '{name}' has {form[0]} values, but dim = {choice.size}{advice}"
-    if form[1] != sequence:
-        return "it holds sequences in some files only"
-    return f"a sample of '{name}' has {form[0]} values, but earlier ones have {size}{advice}" if form[0] != size else ""

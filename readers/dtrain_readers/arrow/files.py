@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dtrain.data import DtrainError, Location
+from dtrain_readers.arrow.columns import Origin
 from dtrain_readers.arrow.selection import Selection, is_text
+from dtrain_readers.tokens import NOT_TEXT
 
 BATCH_VALUES = 1 << 21
 
@@ -20,19 +22,24 @@ _CSV_BLOCK_BYTES = 1 << 22
 Choose = Callable[[list[str]], list[str]]
 
 
-def read_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[Any]:
-    """Batches with at least the chosen columns. Those of a CSV file are text, with nulls for empty fields."""
+def read_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[tuple[Origin, Any]]:
+    """Batches with rows and at least the chosen columns. Those of a CSV file are text, with nulls for empty fields."""
     try:
         with path.open("rb") as file:
             magic = file.read(6)
+        rows, decimal_point = 0, ""
         if magic.startswith(b"PAR1"):
-            yield from _parquet_batches(path, choose)
+            batches = _parquet_batches(path, choose)
         elif magic == b"ARROW1" or magic.startswith(b"\xff\xff\xff\xff"):
-            yield from _ipc_batches(path, choose, random_access=magic == b"ARROW1")
+            batches = _ipc_batches(path, choose, random_access=magic == b"ARROW1")
         elif is_text(path):
-            yield from _csv_batches(path, choose, selection)
+            batches, decimal_point = _csv_batches(path, choose, selection), selection.decimal_point
         else:
             raise DtrainError("this is neither Parquet nor Arrow IPC, and not named .csv or .tsv", Location(str(path)))
+        for batch in batches:
+            if batch.num_rows:
+                yield Origin(path, rows, decimal_point), batch
+                rows += batch.num_rows
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:300]
         raise DtrainError(f"cannot read it: {cause}", Location(str(path))) from error
@@ -68,7 +75,7 @@ def _csv_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[A
     with pa.input_stream(path) as stream:
         start = stream.read(_CSV_BLOCK_BYTES)
     if b"\0" in start:
-        raise DtrainError("this is not UTF-8 text; if it is UTF-16, save it as UTF-8", Location(str(path)))
+        raise DtrainError(NOT_TEXT, Location(str(path)))
     lines = start.removeprefix(codecs.BOM_UTF8).splitlines()[selection.skipped_lines :]
     header = next(filter(None, lines), None)
     if header is None:

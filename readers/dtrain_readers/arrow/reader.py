@@ -1,5 +1,6 @@
 """The reader itself."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,7 +21,7 @@ from dtrain.data import (
 )
 from dtrain_readers.arrow.selection import Selection
 from dtrain_readers.lanes import plan_pieces
-from dtrain_readers.mappings import write_mappings
+from dtrain_readers.mappings import read_mapping, write_mappings
 from dtrain_readers.sections import count_lanes
 
 
@@ -34,7 +35,7 @@ class ArrowReader(Reader):
 
     def __init__(self, block: Block, context: ReaderContext) -> None:
         selection = Selection.of(block)
-        mapped = {choice.section.name: labels for choice in selection.choices if (labels := choice.labels())}
+        mapped = {each.name: read_mapping(each.section, each.mapping) for each in selection.choices if each.mapping}
 
         def fill(store: ArrayStore) -> None:
             from dtrain_readers.arrow.decoder import store_streams
@@ -42,21 +43,16 @@ class ArrowReader(Reader):
             store_streams(selection, {name: ids for name, (ids, _) in mapped.items()}, context.dtype, store)
 
         arrays, _ = share_arrays(context.memory, fill)
-        self._values = {choice.section.name: arrays[f"values {choice.section.name}"] for choice in selection.choices}
+        self._values = {choice.name: arrays[f"values {choice.name}"] for choice in selection.choices}
         sequences = {name: arrays[f"lengths {name}"] for name in self._values if f"lengths {name}" in arrays}
         lengths = np.maximum.reduce(list(sequences.values())) if sequences else None
         streams = []
         for choice in selection.choices:
-            name = choice.section.name
-            own = None if lengths is None else sequences.get(name, np.broadcast_to(np.int64(1), len(lengths)))
-            if lengths is not None and own is not None and np.array_equal(own, lengths):
-                own = None
-            if name in mapped:
-                size, note = mapped[name][1].dimension, mapped[name][1].note
-            else:
-                size = choice.size or self._values[name].shape[1]
-                note = "each element of its list is a step of a sequence" if name in sequences else ""
-            streams.append(Stream(name, size, own, note))
+            name = choice.name
+            note = "each element of its list is a step of a sequence" if name in sequences else ""
+            size = choice.size or self._values[name][0].size
+            stream = mapped[name][1] if name in mapped else Stream(name, size, note=note)
+            streams.append(replace(stream, lengths=_own_lengths(sequences.get(name), lengths)))
         truncated = block.boolean("truncated", False) and bool(sequences) and context.purpose is not Purpose.WRITE
         super().__init__(
             block,
@@ -78,10 +74,16 @@ class ArrowReader(Reader):
         from dtrain_readers.arrow.decoder import list_labels
 
         selection = Selection.of(block)
-        choices = selection.choices
-        write_mappings(
-            block, [(each.mapping, partial(list_labels, selection, each)) for each in choices if each.mapping]
-        )
+        mappings = [(each.mapping, partial(list_labels, selection, each)) for each in selection.choices if each.mapping]
+        write_mappings(block, mappings)
+
+
+def _own_lengths(lengths: Integers | None, longest: Integers | None) -> Integers | None:
+    """A stream's lengths if they are not the corpus's. Beside sequences, a plain column has one sample for each."""
+    if longest is None:
+        return None
+    own = np.broadcast_to(np.int64(1), len(longest)) if lengths is None else lengths
+    return None if np.array_equal(own, longest) else own
 
 
 def _truncating_planner(block: Block, streams: list[Stream], purpose: Purpose) -> Planner:

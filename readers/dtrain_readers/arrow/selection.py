@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from dtrain.data import Block, DtrainError, Location, Stream
-from dtrain_readers.mappings import read_mapping
+from dtrain.data import Block, DtrainError, Location
 from dtrain_readers.sections import NamedFile, dimension, holds, separators
 
 _TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SUFFIXES = {".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc", ".csv", ".tsv"}
+_PACKED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zip", ".lz4", ".zst", ".zstd", ".snappy", ".br", ".brotli"}
 _NAMES_SHOWN = 20
 
 
@@ -37,8 +37,9 @@ class Choice:
         patterns = section.texts("column", [section.name])
         return cls(section, patterns, category, mapping, size, section.boolean("sequence", None))
 
-    def labels(self) -> tuple[dict[str, int], Stream] | None:
-        return read_mapping(self.section, self.mapping) if self.mapping else None
+    @property
+    def name(self) -> str:
+        return self.section.name
 
     def match(self, names: Sequence[str], path: Path) -> list[str]:
         """The chosen columns among a file's. A pattern gives its columns in the file's order."""
@@ -50,10 +51,8 @@ class Choice:
                 or [name for name in names if fnmatchcase(name.strip().lower(), pattern.lower())]
             )
             if not found:
-                offered = ", ".join(f"'{name}'" for name in names[:_NAMES_SHOWN]) + ", ..." * (
-                    len(names) > _NAMES_SHOWN
-                )
-                problem = f"there is no column '{pattern}' for '{self.section.name}'; the columns are {offered}"
+                shown = [f"'{name}'" for name in names[:_NAMES_SHOWN]] + ["..."] * (len(names) > _NAMES_SHOWN)
+                problem = f"there is no column '{pattern}' for '{self.name}'; the columns are {', '.join(shown)}"
                 advice = ". If the header is not the first line, set skipLines." if is_text(path) else ""
                 raise DtrainError(problem + advice, Location(str(path)))
             if len({name.strip().lower() for name in found}) < len(found):
@@ -96,12 +95,17 @@ def is_text(path: Path) -> bool:
     return bool(_TEXT_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:]))
 
 
+def _format_suffix(path: Path) -> str:
+    """That of a.csv and of a.csv.gz is .csv, but a.csv.bak is no part of the data."""
+    return (Path(path.stem) if path.suffix.lower() in _PACKED_SUFFIXES else path).suffix.lower()
+
+
 def _data_files(folder: Path) -> list[Path]:
     """Tools keep their own notes and unfinished work under names that start with _ or a dot."""
     return [
         path
         for path in sorted(folder.rglob("*"))
-        if _SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes)
+        if _format_suffix(path) in _SUFFIXES
         and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
