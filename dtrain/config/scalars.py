@@ -1,4 +1,4 @@
-"""Reading text as a number, a boolean or a choice. Each function raises ValueError with what it should have been."""
+"""Reading text as a number, a time, a boolean or a choice. A ValueError says what it should have been."""
 
 import math
 import re
@@ -13,6 +13,7 @@ _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 _REAL = re.compile(rf"{_NUMBER}|[-+]?inf(?:inity)?", re.IGNORECASE)
 _INFINITY = re.compile(rf"{_NUMBER}#INF.*", re.IGNORECASE)
+_CLOCK_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False, "": False}
 
 
@@ -37,6 +38,15 @@ def to_count(text: str) -> int:
     if count < 0:
         raise ValueError("a whole number of 0 or more")
     return count
+
+
+def to_seconds(text: str) -> int:
+    """A time as schedulers write it. `4:00` is refused: it is four minutes to Slurm and four hours to LSF."""
+    clock = _CLOCK_TIME.fullmatch(text)
+    if not clock:
+        raise ValueError("a time as H:MM:SS or D-H:MM:SS")
+    days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def to_boolean(text: str) -> bool:

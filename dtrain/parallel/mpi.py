@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from dtrain.parallel.communicator import CommonMemory, Communicator, Json, LostRank, Result, Transfer
 from dtrain.parallel.host import HostFiles, SemaphoreMemory
+from dtrain.parallel.launcher import usable_cores
 from dtrain.parallel.watch import Watch
 
 # Libraries before MPI 4 count in 32 bits, and some count bytes rather than elements.
@@ -61,7 +62,7 @@ class MpiCommunicator(Communicator):
         leader = local.group.Translate_ranks([0], self._world.group)[0]
         local.Free()
 
-        places = self.gather_all([self.host, _usable_cores()])
+        places = self.gather_all([self.host, usable_cores()])
         _unlink_library_segments()
         self._watch.hosts = [host for host, _ in places]
         masks = [cores for host, cores in places if host == self.host]
@@ -150,7 +151,3 @@ def _shared_memory_is_ruled_out() -> bool:
         return False
     named = not {"sm", "vader"}.isdisjoint(transports.removeprefix("^").split(","))
     return named == transports.startswith("^")
-
-
-def _usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))

@@ -12,6 +12,7 @@ from dtrain.engine import Step
 from dtrain.network import Node
 from dtrain.parallel import Communicator
 from dtrain.training.figures import Cadence, Figure, Totals, figures_of, format_figures
+from dtrain.training.schedules import read_sizes
 from dtrain.training.splitting import Splitting
 
 log = logging.getLogger(__name__)
@@ -27,12 +28,10 @@ class EvaluationSettings:
     @classmethod
     def read(cls, block: Block) -> "EvaluationSettings":
         """The settings of a `test`, `eval` or `cv` block."""
-        sizes = block.integers("minibatchSize", [40960])
-        if not sizes or sizes[0] < 1:
-            raise block.require("minibatchSize").error("minibatchSize must be 1 or more")
+        size = read_sizes(block, "minibatchSize", 40960).at(1)
         cadence = Cadence(block.count("numMBsToShowResult", 100), block.count("firstMBsToShowResult", 0))
         shown = cadence if block.integer("traceLevel", 0) >= 1 else Cadence()
-        return cls(sizes[0], block.count("epochSize", 0), shown, Splitting.read(block))
+        return cls(size, block.count("epochSize", 0), shown, Splitting.read(block))
 
 
 def evaluate(

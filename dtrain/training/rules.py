@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from dtrain.config import Block
+from dtrain.config.ranges import read_non_negative, read_real
 from dtrain.program import primitives as p
 from dtrain.program.primitives import Value
-from dtrain.training.schedules import read_non_negative, read_real
 
 Counters = dict[str, float]
 Outcome = tuple[Value, dict[str, Value]]  # what to subtract from W, and the new state

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
-from dtrain.config import Block, Setting
+from dtrain.config import Block
+from dtrain.config.ranges import check_range, only_one
+from dtrain.config.ranges import read_non_negative as read_non_negative
+from dtrain.config.ranges import read_size as read_size
 
 T = TypeVar("T", int, float)
 
@@ -56,14 +59,14 @@ class Momenta:
 
 def read_rates(block: Block) -> Rates | None:
     units = {"learningRatesPerSample": Unit.SAMPLE, "learningRatesPerMB": Unit.MINIBATCH}
-    key = _only_one(block, list(units))
+    key = only_one(block, *units)
     if key is None:
         return None
     return Rates(read_reals(block, key, 0, lambda rate: 0 <= rate < math.inf, "a finite rate of 0 or more"), units[key])
 
 
 def read_momenta(block: Block) -> Momenta:
-    key = _only_one(block, ["momentumPerMB", "momentumPerSample", "momentumAsTimeConstant"]) or "momentumPerMB"
+    key = only_one(block, "momentumPerMB", "momentumPerSample", "momentumAsTimeConstant") or "momentumPerMB"
     if key == "momentumAsTimeConstant":
         constants = read_reals(block, key, 0, lambda value: 0 <= value <= _LONGEST_TIME_CONSTANT, "from 0 to 1e15")
         return Momenta(constants, Unit.TIME_CONSTANT)
@@ -80,30 +83,8 @@ def read_sizes(block: Block, key: str, default: int) -> Schedule[int]:
     return _checked(block, key, block.integers(key, [default]), lambda size: size >= 1, "1 or more")
 
 
-def read_real(block: Block, key: str, default: float, valid: Callable[[float], bool], wanted: str) -> float:
-    return _checked(block, key, [block.real(key, default)], valid, wanted).at(1)
-
-
-def read_non_negative(block: Block, key: str, default: float) -> float:
-    return read_real(block, key, default, lambda value: value >= 0, "0 or more")
-
-
-def read_size(block: Block, key: str, default: int) -> int:
-    return _checked(block, key, [block.integer(key, default)], lambda size: size >= 1, "1 or more").at(1)
-
-
 def _checked(block: Block, key: str, values: list[T], valid: Callable[[T], bool], wanted: str) -> Schedule[T]:
     if not values:
         raise block.require(key).error("the schedule is empty")
-    for value in values:
-        if not valid(value):
-            raise block.require(key).error(f"{value:g} is not {wanted}")
+    check_range(block, key, values, valid, wanted)
     return Schedule(values)
-
-
-def _only_one(block: Block, keys: Sequence[str]) -> str | None:
-    given: dict[str, Setting] = {key: setting for key in keys if (setting := block.find(key)) and setting.text()}
-    if len(given) > 1:
-        first, second, *_ = given.values()
-        raise second.error(f"{first.key} is set too, at {first.location}; give only one of {', '.join(keys)}")
-    return next(iter(given), None)

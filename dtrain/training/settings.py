@@ -6,21 +6,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from dtrain.config import Block, Setting, parse_text
+from dtrain.config.ranges import read_non_negative, read_real, read_size
 from dtrain.errors import suggestion
 from dtrain.training.figures import Cadence
 from dtrain.training.rules import Rule, read_rule
-from dtrain.training.schedules import (
-    Momenta,
-    Rates,
-    Schedule,
-    read_momenta,
-    read_non_negative,
-    read_rates,
-    read_real,
-    read_reals,
-    read_size,
-    read_sizes,
-)
+from dtrain.training.schedules import Momenta, Rates, Schedule, read_momenta, read_rates, read_reals, read_sizes
 from dtrain.training.splitting import Splitting
 
 log = logging.getLogger(__name__)

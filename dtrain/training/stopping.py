@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import signal
 import threading
 import time
@@ -11,10 +10,10 @@ from contextlib import contextmanager
 from types import FrameType
 
 from dtrain.config import Block, Setting
+from dtrain.config.ranges import read_non_negative
+from dtrain.config.scalars import to_seconds
 from dtrain.parallel import Request
-from dtrain.training.schedules import read_non_negative
 
-_CLOCK_TIME = re.compile(r"(?:(\d{1,6})-)?(\d{1,9}):([0-5]?\d):([0-5]?\d)")
 _LONGEST_MARGIN = 60.0  # seconds
 
 
@@ -116,13 +115,10 @@ class Alarms:
 
 
 def _read_duration(setting: Setting) -> float:
-    if ":" not in setting.text():
-        seconds = setting.real()
-    elif clock := _CLOCK_TIME.fullmatch(setting.text()):
-        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
-        seconds += ((days * 24 + hours) * 60 + minutes) * 60
-    else:
-        raise setting.error("write the time limit in seconds, as HH:MM:SS or as DAYS-HH:MM:SS")
+    try:
+        seconds = to_seconds(setting.text()) if ":" in setting.text() else setting.real()
+    except ValueError:
+        raise setting.error("write the time limit in seconds, as HH:MM:SS or as DAYS-HH:MM:SS") from None
     if not seconds >= 0:
         raise setting.error("a time limit cannot be negative")
     return seconds or math.inf

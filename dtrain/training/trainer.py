@@ -62,9 +62,7 @@ def train(training: Training, start: Start) -> None:
     data = Epoch(0, size, settings.minibatch_sizes.at(1), communicator.rank, communicator.size)
     with training.alarms.interruptible():
         precomputed = precompute(network, training.backend, training.reader, communicator, data)
-    for node in network:
-        if node.value is not None:
-            node.value = node.value.astype(training.backend.dtype, copy=False)
+    network.convert_values(training.backend.dtype)
 
     backend, adaptation, probe = training.backend, training.adaptation, training.probe
     trainee = Trainee(network, reported, settings, training.parallel_settings, backend, communicator, adaptation, probe)

@@ -5,8 +5,10 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
+from dtrain.config.scalars import to_seconds
 from dtrain_launch.schedulers import SCHEDULERS
 
 _MEGABYTES = {"": 1, "m": 1, "g": 1024, "t": 1024**2}
@@ -71,16 +73,10 @@ def _count(least: int) -> Callable[[str], int]:
 
 
 def _seconds(text: str) -> int:
-    """`4:00` is refused: it is four minutes to Slurm and four hours to LSF."""
-    clock = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])", text)
-    if clock:
-        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
-        seconds += ((days * 24 + hours) * 60 + minutes) * 60
-    else:
-        seconds = 60 * int(text) if re.fullmatch(r"[0-9]{1,9}", text) else 0
-    if not seconds:
-        raise argparse.ArgumentTypeError(f"'{text}' is no time; write H:MM:SS, D-H:MM:SS or a number of minutes")
-    return seconds
+    with suppress(ValueError):
+        if seconds := 60 * int(text) if re.fullmatch(r"[0-9]{1,9}", text) else to_seconds(text):
+            return seconds
+    raise argparse.ArgumentTypeError(f"'{text}' is no time; write H:MM:SS, D-H:MM:SS or a number of minutes")
 
 
 def _megabytes(text: str) -> int:
