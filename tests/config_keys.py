@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+from dtrain.parallel.methods import known_methods
+
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("dtrain", "readers/dtrain_readers")
 _HOLDERS = ("Block", "Assembler")
@@ -15,12 +17,12 @@ def keys_in_source():
     texts = {path: path.read_text(encoding="utf-8") for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
     trees = {path: ast.parse(text) for path, text in texts.items() if _HAS_BLOCKS.search(text)}
     readers = _key_readers(trees.values())
-    found = {}
+    found = {name: f"{method.__module__.replace('.', '/')}.py" for name, method in known_methods().items()}
     for path, tree in trees.items():
         for function in _functions(tree):
             for expression in _key_expressions(function, readers):
                 for key in _texts(expression, (function, tree)):
-                    if key.replace("*", "").isidentifier() and key != "none":  # the method without a block
+                    if key.replace("*", "").isidentifier():
                         found[key] = str(path.relative_to(ROOT))
     return found
 
@@ -75,7 +77,7 @@ def _texts(expression, scopes, seen=()):
             pass
         case ast.IfExp():
             parts = [expression.body, expression.orelse]
-        case ast.Starred(value=part) | ast.Attribute(value=part, attr="value"):
+        case ast.Starred(value=part):
             parts = [part]
         case ast.Call(func=ast.Name(id="list" | "tuple"), args=[part]) | ast.Call(func=ast.Attribute(part, "items")):
             parts = [part]
@@ -98,8 +100,6 @@ def _values_of(name, scopes):
                     values += [part for each, part in zip(targets, parts, strict=False) if ast.unparse(each) == name]
                 case ast.For() | ast.comprehension() if ast.unparse(node.target).lstrip("(").split(",")[0] == name:
                     values.append(node.iter)
-                case ast.ClassDef() if node.name == name:  # an enumeration
-                    values += [member.value for member in node.body if isinstance(member, ast.Assign)]
         if values:
             break
     return values

@@ -1,4 +1,4 @@
-"""ModelAveragingSGD and BlockMomentumSGD: ranks train on their own for a block of samples, and then synchronise.
+"""What the block methods share: ranks train on their own for a block of samples, and then synchronise.
 
 Ranks are not in lockstep, so they talk through a chain of votes. A rank at work looks at the current vote once a
 step and never waits for it. All ranks see the same results in the same order, and act on each before the next.
@@ -7,23 +7,48 @@ step and never waits for it. All ranks see the same results in the same order, a
 import logging
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from dtrain.backends import Array
-from dtrain.engine import Routine
+from dtrain.config import Block
+from dtrain.config.ranges import only_one, read_size
 from dtrain.parallel.communicator import Transfer
 from dtrain.parallel.group import Group
-from dtrain.parallel.settings import BlockSettings
+from dtrain.parallel.methods import Method
 from dtrain.parallel.strategy import Learner, Request, SavedState, State, Strategy
-from dtrain.program import primitives as p
 from dtrain.program.minibatch import Minibatch
 
 log = logging.getLogger(__name__)
 
 ALWAYS_REPORTED = 5  # synchronisations of an epoch, if syncPerfStats is on
+
+
+@dataclass(frozen=True)
+class BlockSize:
+    samples: int
+    is_per_rank: bool = True
+
+    @classmethod
+    def read(cls, block: Block, default: int) -> "BlockSize":
+        key = only_one(block, "blockSize", "blockSizePerWorker", "syncPeriod", "syncFrequencyInFrames")
+        return cls(read_size(block, key, default), key != "blockSize") if key else cls(default)
+
+    def per_rank(self, ranks: int) -> int:
+        return self.samples if self.is_per_rank else max(self.samples // ranks, 1)
+
+    def in_all(self, ranks: int) -> int:
+        return self.samples * ranks if self.is_per_rank else self.samples
+
+
+@dataclass(frozen=True)
+class BlockMethod(Method):
+    updates_alike = False
+
+    size: BlockSize
 
 
 class Vote(NamedTuple):
@@ -38,12 +63,11 @@ class Vote(NamedTuple):
 class BlockStrategy(Strategy):
     in_lockstep = False
 
-    def __init__(self, learner: Learner, group: Group, settings: BlockSettings) -> None:
+    def __init__(self, learner: Learner, group: Group, size: BlockSize) -> None:
         super().__init__(learner, group.costs)
         self._group = group
-        self._settings = settings
         self._update = learner.updater([group.gradients])
-        self._block = settings.samples_per_rank(group.communicator.size)
+        self._block = size.per_rank(group.communicator.size)
         self._samples = 0  # since the last synchronisation
         self._last_block = False  # some rank has run out of data, so nobody waits any more
         self._votes = np.zeros(len(Vote._fields), np.uint8)
@@ -136,89 +160,3 @@ class BlockStrategy(Strategy):
         )
         self._reported_at, self._reported_cost = now, cost
         self._unreported[:] = 0
-
-
-class ModelAveraging(BlockStrategy):
-    """W = the mean of the ranks' parameters, weighted by the samples that each has trained on."""
-
-    def __init__(self, learner: Learner, group: Group, settings: BlockSettings) -> None:
-        super().__init__(learner, group, settings)
-        self._elements = p.Axis("elements")
-        self._weight = group.backend.zeros(1)
-        values, weight = p.external("values", (), self._elements), p.external("weight", ())
-        routine = Routine(group.backend, {values: values * weight})
-        self._weigh = routine.bind({values: group.values, weight: self._weight})
-
-    def _merge(self, total_samples: int) -> None:
-        group = self._group
-        weight = self._samples / total_samples if total_samples else 1 / group.communicator.size
-        group.backend.upload(self._weight, np.array([weight], group.backend.dtype))
-        self._weigh.run({self._elements: len(group.values)})
-        self._sum(group.values)
-
-    def _merge_saved(self, states: Sequence[SavedState]) -> None:
-        samples = [int(state["local.samples"][0]) for state in states]
-        weights = [count / sum(samples) if any(samples) else 1 / len(states) for count in samples]
-        mean = np.zeros(len(self._group.values), self._group.backend.dtype)
-        for weight, state in zip(weights, states, strict=True):
-            mean += weight * state["local.values"]
-        self._group.backend.upload(self._group.values, mean)
-
-
-class BlockMomentum(BlockStrategy):
-    """Blockwise model-update filtering (Chen and Huo, 2016), with W0 the parameters at the start of the block:
-
-    G = sum over r of (W0 - W_r);  D = beta D + (1 - beta) rate G;  W = W0 - D, or W0 - (1 + beta) D with Nesterov
-    """
-
-    def __init__(self, learner: Learner, group: Group, settings: BlockSettings, filtered_change: Array) -> None:
-        super().__init__(learner, group, settings)
-        backend = group.backend
-        self._start = backend.zeros(len(group.values))
-        backend.copy(self._start, group.values)
-        self._momentum = backend.zeros(1)
-        self._elements = p.Axis("elements")
-
-        values, start, change, filtered = (
-            p.external(name, (), self._elements) for name in ("values", "start", "change", "filtered")
-        )
-        momentum = p.external("momentum", ())
-        new_filtered = momentum * filtered + (1 - momentum) * settings.learning_rate * change
-        new_values = start - ((1 + momentum) * new_filtered if settings.nesterov else new_filtered)
-        arrays = {values: group.values, start: self._start, change: group.gradients}
-        self._subtract = Routine(backend, {change: start - values}).bind(arrays)
-        self._filter = Routine(backend, {filtered: new_filtered, values: new_values}).bind(
-            {**arrays, filtered: filtered_change, momentum: self._momentum}
-        )
-
-    def state(self) -> State:
-        state = super().state()
-        if self._group.communicator.rank == 0:
-            state["block.start"] = self._group.backend.download(self._start)
-        return state
-
-    def restore(self, states: Sequence[SavedState]) -> None:
-        if "block.start" in states[0]:
-            self._group.backend.upload(self._start, states[0]["block.start"])
-            super().restore(states)
-
-    def _merge(self, total_samples: int) -> None:
-        self._subtract.run({self._elements: len(self._start)})
-        self._sum(self._group.gradients)
-        self._apply_change(self._group.communicator.size)
-
-    def _merge_saved(self, states: Sequence[SavedState]) -> None:
-        start = states[0]["block.start"]
-        change = np.zeros(len(start), self._group.backend.dtype)
-        for state in states:
-            change += start - state["local.values"]
-        self._group.backend.upload(self._group.gradients, change)
-        self._apply_change(len(states))
-
-    def _apply_change(self, ranks: int) -> None:
-        backend = self._group.backend
-        backend.upload(self._momentum, np.array([self._settings.momentum(ranks)], backend.dtype))
-        self._filter.run({self._elements: len(self._start)})
-        backend.copy(self._start, self._group.values)
-        if self._settings.reset_update_state:
-            self.learner.reset_update_state()

@@ -1,10 +1,10 @@
 """What every strategy and exchange of one epoch works with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dtrain.backends import Array, Backend
-from dtrain.parallel.communicator import Communicator
+from dtrain.parallel.communicator import CommonMemory, Communicator
 from dtrain.parallel.strategy import Costs
 from dtrain.parallel.transport import Transport
 
@@ -31,6 +31,15 @@ def bucket_span(bucket: Bucket) -> slice:
 
 
 @dataclass(frozen=True)
+class OneHost:
+    """Ranks that can read each other's gradients, and that may all have the same copy of the parameters."""
+
+    memory: CommonMemory
+    gradients: Sequence[Array]  # by rank
+    shares_values: bool
+
+
+@dataclass(frozen=True)
 class Group:
     """The ranks, this rank's flat parameters and gradients, and the account of what their exchange costs."""
 
@@ -40,6 +49,8 @@ class Group:
     values: Array
     gradients: Array
     buckets: Sequence[Bucket]
+    lasting: Mapping[str, Array]  # the method's state across epochs, each array as long as the parameters
+    host: OneHost | None
     report_every: int = 0
     costs: Costs = field(default_factory=Costs)
 

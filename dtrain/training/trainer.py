@@ -1,9 +1,7 @@
 """The loop over epochs: planning, training, validating, adjusting and saving."""
 
-import json
 import logging
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
@@ -13,7 +11,7 @@ from dtrain.errors import DtrainError
 from dtrain.formats import load_model, save_model
 from dtrain.network import Network
 from dtrain.parallel import Communicator, ParallelSettings, Request
-from dtrain.parallel.settings import Method
+from dtrain.parallel.parallelism import require_same_network
 from dtrain.training.adaptation import Adaptation
 from dtrain.training.adjustment import adjust_rate, judge, judged_criterion
 from dtrain.training.checkpoint import Checkpoint, RankState, gather_states, read_checkpoint
@@ -56,7 +54,8 @@ class Training:
 def train(training: Training, start: Start) -> None:
     """Train up to the last epoch, or raise Stopped. All ranks call this together."""
     network, settings, communicator = training.network, training.settings, training.communicator
-    _check_same_network(network, communicator)
+    graph = [(node.name, node.operation, node.shape, [source.name for source in node.operands]) for node in network]
+    require_same_network(communicator, graph)
     reported = reported_nodes(network, settings)
     size = 0 if settings.precompute_on_all_data else settings.epoch_size
     data = Epoch(0, size, settings.minibatch_sizes.at(1), communicator.rank, communicator.size)
@@ -73,20 +72,12 @@ def train(training: Training, start: Start) -> None:
     trainer.run(start)
 
 
-def _check_same_network(network: Network, communicator: Communicator) -> None:
-    graph = [[node.name, node.operation, node.shape, *(source.name for source in node.operands)] for node in network]
-    first, *others = communicator.gather_all(zlib.crc32(json.dumps(graph).encode()))
-    for rank, other in enumerate(others, 1):
-        if other != first:
-            raise DtrainError(f"ranks 0 and {rank} have different networks; they must read the same files")
-
-
 class _Trainer:
     def __init__(self, training: Training, trainee: Trainee) -> None:
         self._training, self._trainee = training, trainee
         self._settings, self._communicator, self._files = training.settings, training.communicator, training.files
         self._progress = Progress()
-        self._updates_alike = training.parallel_settings.method in (Method.NONE, Method.DATA_PARALLEL)
+        self._updates_alike = training.parallel_settings.method.updates_alike
         self._has_trained = False
 
         feed = bind_inputs(training.reader, trainee.inputs)

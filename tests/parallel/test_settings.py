@@ -1,6 +1,7 @@
 """Reading the ParallelTrain block."""
 
 import math
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,33 +9,47 @@ import pytest
 
 from dtrain.config import parse_text
 from dtrain.errors import DtrainError
-from dtrain.parallel import read_parallel_settings
-from dtrain.parallel.settings import Method
+from dtrain.parallel import methods, read_parallel_settings
 
 
 def read(method="", options="", ranks=4, top="", keys=""):
     chosen = method and f"parallelizationMethod = {method}\n{method} = [ {options} ]"
     job = parse_text(f"{top}\nSGD = [ ParallelTrain = [\n{chosen}\n{keys}\n] ]", "job.cntk")
-    return read_parallel_settings(job.block("SGD"), SimpleNamespace(size=ranks), np.float32)
+    return read_parallel_settings(job.block("SGD"), SimpleNamespace(size=ranks), np.float32).method
 
 
 def test_one_rank_heeds_the_block_only_with_the_switch():
-    assert read("DataParallelSGD", "gradientBits = 1", ranks=1).always_plain
-    assert not read("DataParallelSGD", "gradientBits = 1", ranks=1, top="parallelTrain = true").always_plain
+    assert read("DataParallelSGD", "gradientBits = 1", ranks=1).is_plain
+    assert not read("DataParallelSGD", "gradientBits = 1", ranks=1, top="parallelTrain = true").is_plain
 
 
 def test_several_ranks_need_no_switch_and_no_method(caplog):
-    assert read("dataparallelsgd", "gradientBits = 32:8*2:1").gradients.bits == (None, 8, 8, 1)
-    assert read().always_plain
+    assert read("dataparallelsgd", "gradientBits = 32:8*2:1").bits == (None, 8, 8, 1)
+    assert read().is_plain
     assert "WARNING" not in caplog.text
-    assert read("none").always_plain
+    assert read("none").is_plain
     assert "WARNING" in caplog.text
 
 
 def test_only_the_chosen_methods_block_counts():
-    settings = read(keys="parallelizationMethod = ModelAveragingSGD\nBlockMomentumSGD = [ blockSize = 0 ]")
-    assert settings.method is Method.MODEL_AVERAGING
-    assert settings.blocks.samples_per_rank(4) == 40_000
+    method = read(keys="parallelizationMethod = ModelAveragingSGD\nBlockMomentumSGD = [ blockSize = 0 ]")
+    assert method.name == "ModelAveragingSGD"
+    assert method.size.per_rank(4) == 40_000
+
+
+def test_a_method_needs_only_its_module(tmp_path, monkeypatch, request):
+    (tmp_path / "local.py").write_text(
+        "from dtrain.parallel.blocks import BlockSize\n"
+        "from dtrain.parallel.methods.model_averaging import ModelAveragingSGD\n"
+        "class LocalSGD(ModelAveragingSGD):\n"
+        "    name = 'LocalSGD'\n"
+        "    read = classmethod(lambda cls, block, ranks, dtype: cls(BlockSize(block.count('period'))))\n"
+    )
+    monkeypatch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
+    request.addfinalizer(lambda: sys.modules.pop(f"{methods.__name__}.local"))
+    assert read("localsgd", "period = 5").size.per_rank(4) == 5
+    with pytest.raises(DtrainError, match=r"one of none, .*ModelAveragingSGD, LocalSGD\. Did you mean 'LocalSGD'"):
+        read("LokalSGD")
 
 
 @pytest.mark.parametrize(
@@ -47,9 +62,9 @@ def test_only_the_chosen_methods_block_counts():
     ],
 )
 def test_block_size_and_momentum(options, per_rank, momentum):
-    blocks = read("BlockMomentumSGD", options).blocks
-    assert blocks.samples_per_rank(4) == per_rank
-    assert blocks.momentum(4) == pytest.approx(momentum)
+    method = read("BlockMomentumSGD", options)
+    assert method.size.per_rank(4) == per_rank
+    assert method.momentum(4) == pytest.approx(momentum)
 
 
 def test_a_large_block_learning_rate_draws_a_warning(caplog):
@@ -64,7 +79,7 @@ def test_a_large_block_learning_rate_draws_a_warning(caplog):
         ("DataParallelSGD", "", "parallelizationStartEpoch = 0", "parallelizationStartEpoch = 0"),
         ("ModelAveragingSGD", "blockSizePerWorker = 0", "", "blockSizePerWorker = 0"),
         ("BlockMomentumSGD", "blockMomentumPerSync = 1", "", r"blockMomentumPerSync = 1.*\[0, 1\)"),
-        ("BlockMomentumSGD", "blockMomentumPerSync = 0 ; blockMomentumAsTimeConstant = 9", "", "not both"),
+        ("BlockMomentumSGD", "blockMomentumPerSync = 0 ; blockMomentumAsTimeConstant = 9", "", "give only one"),
     ],
 )
 def test_bad_values_are_named_with_their_line(method, options, keys, says):

@@ -12,20 +12,23 @@ from dtrain.backends import create_backend
 from dtrain.errors import DtrainError
 from dtrain.network import Node
 from dtrain.parallel import Parallelism, ParallelSettings, Request, SingleCommunicator, parallelism
+from dtrain.parallel.blocks import BlockSize
 from dtrain.parallel.group import Columns
+from dtrain.parallel.methods.block_momentum import BlockMomentumSGD
+from dtrain.parallel.methods.data_parallel import DataParallelSGD
+from dtrain.parallel.methods.model_averaging import ModelAveragingSGD
 from dtrain.parallel.quantized import deal
-from dtrain.parallel.settings import BlockSettings, GradientSettings, Method
 from parallel.launching import succeed
 
 SHAPES = [(70, 5), (3,), (9, 2, 2), (130, 1)]
 MINIBATCHES = [7] * 8 + [2]  # uneven shares, and an idle rank at the end
 METHODS = {
-    "full width": ParallelSettings(),
-    "1 bit": ParallelSettings(Method.DATA_PARALLEL, gradients=GradientSettings((1,))),
-    "buffered": ParallelSettings(Method.DATA_PARALLEL, gradients=GradientSettings(buffered=True)),
-    "buffered 4 bits": ParallelSettings(Method.DATA_PARALLEL, gradients=GradientSettings((4,), buffered=True)),
-    "averaging": ParallelSettings(Method.MODEL_AVERAGING, blocks=BlockSettings(6)),
-    "block momentum": ParallelSettings(Method.BLOCK_MOMENTUM, blocks=BlockSettings(6)),
+    "full width": DataParallelSGD(),
+    "1 bit": DataParallelSGD((1,)),
+    "buffered": DataParallelSGD(buffered=True),
+    "buffered 4 bits": DataParallelSGD((4,), buffered=True),
+    "averaging": ModelAveragingSGD(BlockSize(6)),
+    "block momentum": BlockMomentumSGD(BlockSize(6)),
 }
 
 
@@ -40,7 +43,7 @@ class Trainer:
         self.group, self.asks, self.wish = group, list(asks) if group.rank == asker else [], wish
         backend = create_backend("reference", np.dtype(np.float64))
         backend.on_host = on_host
-        self.parallelism = Parallelism(METHODS[method], group, backend, elementwise)
+        self.parallelism = Parallelism(ParallelSettings(METHODS[method]), group, backend, elementwise)
         nodes = [Node(str(shape), "LearnableParameter", [], shape=shape) for shape in SHAPES]
         spans = {node: slice(400 * place, 400 * place + node.size) for place, node in enumerate(nodes)}
         self.used = np.concatenate([np.arange(span.start, span.stop) for span in spans.values()])
@@ -165,7 +168,7 @@ def bytes_follow_the_wire_format(group):
 
 
 def blocks_heed_a_stop_between_synchronisations(group):
-    METHODS["endless block"] = ParallelSettings(Method.MODEL_AVERAGING, blocks=BlockSettings(10**6))
+    METHODS["endless block"] = ModelAveragingSGD(BlockSize(10**6))
     trainer = Trainer(group, "endless block", asks=[0], asker=2)
     trainer.pause = 0.1
     assert all(rank["steps"] < len(MINIBATCHES) for rank in trainer.stop())
@@ -209,7 +212,7 @@ def another_rank_count_loses_nothing(group):
 
 def ranks_with_different_networks_are_refused(group):
     SHAPES[1] = (3 + (group.rank == 2),)
-    with pytest.raises(DtrainError, match="ranks 0 and 2 have networks with different parameters"):
+    with pytest.raises(DtrainError, match="ranks 0 and 2 have different networks"):
         Trainer(group, "full width")
 
 

@@ -2,17 +2,84 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from dtrain.backends.quantizer import Code
+from dtrain.config import Block
 from dtrain.parallel.communicator import Communicator
-from dtrain.parallel.exchange import Exchange
+from dtrain.parallel.exchange import Exchange, FullWidthExchange
 from dtrain.parallel.group import Group
+from dtrain.parallel.methods import Method
+from dtrain.parallel.quantized import QuantizedExchange
 from dtrain.parallel.strategy import Learner, Request, SavedState, State, Strategy, Touched
+from dtrain.parallel.striped import Striped, StripedExchange
 from dtrain.program.minibatch import Minibatch
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DataParallelSGD(Method):
+    """`bits` is a schedule by epoch, in which None is the full width."""
+
+    name = "DataParallelSGD"
+
+    bits: tuple[int | None, ...] = (None,)
+    zero_threshold: bool = True
+    buffered: bool = False
+
+    @classmethod
+    def read(cls, block: Block, ranks: int, dtype: DTypeLike) -> Method:
+        width = 8 * np.dtype(dtype).itemsize
+        allowed = [1 << power for power in range(width.bit_length())]
+        schedule = block.integers("gradientBits", None) or [width]
+        if wrong := [bits for bits in schedule if bits not in allowed]:
+            raise block.require("gradientBits").error(f"{wrong[0]} is not one of {', '.join(map(str, allowed))}")
+        return cls(
+            tuple(None if bits == width else bits for bits in schedule),
+            block.boolean("useZeroThresholdFor1BitQuantization", True),
+            block.boolean("useBufferedAsyncGradientAggregation", False),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.buffered and all(bits is None for bits in self.bits)
+
+    def strategy(self, learner: Learner, group: Group, epoch: int) -> Strategy:
+        bits, host = self._bits_in(epoch), group.host
+        if bits is None and not self.buffered:
+            if group.communicator.size == 1:
+                return Alone(learner, group)
+            if host and host.shares_values:
+                return Striped(learner, group, host.memory, host.gradients)
+            if host:
+                return DataParallel(learner, group, StripedExchange(group, host.memory, host.gradients))
+        array = group.backend.zeros(len(group.gradients)) if self.buffered else group.gradients
+        exchange = (
+            FullWidthExchange(group, array)
+            if bits is None
+            else QuantizedExchange(group, array, Code(bits, self.zero_threshold))
+        )
+        return (BufferedDataParallel if self.buffered else DataParallel)(learner, group, exchange)
+
+    def announce(self, group: Group, epoch: int, verbose: bool) -> None:
+        if verbose and self is FULL_WIDTH and group.communicator.size == 1:
+            log.info("Starting minibatch loop.")
+        elif verbose:
+            bits = self._bits_in(epoch) or 8 * group.backend.dtype.itemsize
+            remark = ", BufferedAsyncGradientAggregation is ENABLED" if self.buffered else ""
+            self._log_start(group, f", numGradientBits = {bits}", remark)
+
+    def _bits_in(self, epoch: int) -> int | None:
+        return self.bits[min(epoch, len(self.bits) - 1)]
+
+
+# For a job that names no method, and for the epochs before a method's first.
+FULL_WIDTH = DataParallelSGD()
 
 
 class Alone(Strategy):
