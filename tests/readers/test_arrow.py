@@ -14,8 +14,9 @@ from dtrain_readers.arrow import ArrowReader
 CONFIG = "readerType = ArrowReader; randomize = none\n"
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
+@pytest.fixture(autouse=True, params=["apart", "joined"])
+def small_batches(request, monkeypatch):
+    monkeypatch.setattr("dtrain_readers.arrow.files.LEAST_COLUMN_BYTES", 0 if request.param == "apart" else 1000)
     monkeypatch.setattr("dtrain_readers.arrow.files.BATCH_VALUES", 4)
 
 

@@ -61,9 +61,7 @@ class _Decoder:
         first, *others = columns = self.columns(batch, origin)
         for other in others:
             if not np.array_equal(np.asarray(other.lengths), np.asarray(first.lengths)):
-                problem = (
-                    f"the columns '{first.name}' and '{other.name}' of '{name}' differ in sequence length"
-                )
+                problem = f"the columns '{first.name}' and '{other.name}' of '{name}' differ in sequence length"
                 raise DtrainError(problem, Location(str(origin.path)))
         values = self._samples(columns, dtype)
         if problem := self._misfit(values[0].size, first.lengths is not None):

@@ -15,6 +15,7 @@ from dtrain_readers.arrow.selection import Selection, is_text
 from dtrain_readers.tokens import NOT_TEXT
 
 BATCH_VALUES = 1 << 21
+LEAST_COLUMN_BYTES = 1 << 13
 
 _CSV_BLOCK_BYTES = 1 << 22
 
@@ -36,13 +37,26 @@ def read_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[t
             batches, decimal_point = _csv_batches(path, choose, selection), selection.decimal_point
         else:
             raise DtrainError("this is neither Parquet nor Arrow IPC, and not named .csv or .tsv", Location(str(path)))
-        for batch in batches:
-            if batch.num_rows:
-                yield Origin(path, rows, decimal_point), batch
-                rows += batch.num_rows
+        for batch in _joined(batches):
+            yield Origin(path, rows, decimal_point), batch
+            rows += batch.num_rows
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:300]
         raise DtrainError(f"cannot read it: {cause}", Location(str(path))) from error
+
+
+def _joined(batches: Iterator[Any]) -> Iterator[Any]:
+    """Each column of a batch has a fixed cost, which tiny row groups and very wide tables would pay too often."""
+    waiting, size = [], 0
+    for batch in batches:
+        if batch.num_rows:
+            waiting.append(batch)
+            size += batch.nbytes
+        if waiting and size >= LEAST_COLUMN_BYTES * batch.num_columns:
+            yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+            waiting, size = [], 0
+    if waiting:
+        yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
 
 
 def _parquet_batches(path: Path, choose: Choose) -> Iterator[Any]:
@@ -61,12 +75,12 @@ def _parquet_batches(path: Path, choose: Choose) -> Iterator[Any]:
 def _ipc_batches(path: Path, choose: Choose, random_access: bool) -> Iterator[Any]:
     with pa.memory_map(str(path)) as source:
         file = pa.ipc.open_file(source) if random_access else pa.ipc.open_stream(source)
-        choose(file.schema.names)
+        columns = choose(file.schema.names)
         for batch in map(file.get_batch, range(file.num_record_batches)) if random_access else file:
             batch.validate(full=True)
             rows = max(4 * BATCH_VALUES * batch.num_rows // max(batch.nbytes, 1), 1)
             for start in range(0, batch.num_rows, rows):
-                yield batch.slice(start, rows)
+                yield batch.select(columns).slice(start, rows)
 
 
 def _csv_batches(path: Path, choose: Choose, selection: Selection) -> Iterator[Any]:
