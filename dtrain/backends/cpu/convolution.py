@@ -57,9 +57,6 @@ class _Generator:
         per_phase = -(-axis.size // axis.stride)
         return tap % axis.stride * per_phase + (per_phase - 1) - tap // axis.stride
 
-    def _at(self, pointer: Symbol, offset: Symbol | int) -> Symbol:
-        return self._function.address(pointer, offset, self._function.element)
-
     def generate(self) -> None:
         f, lines = self._function, self._result_shape[0]
         tiles = (f.rows + (self._panels.height - 1)) // self._panels.height
@@ -76,8 +73,8 @@ class _Generator:
         f, kernel, panels = self._function, self._kernel, self._panels
         with f.loop(0, kernel.taps) as number:
             taps = unflat(number, [axis.size for axis in kernel.axes])
-            packed = self._at(f.scratch, flat(f, list(map(self._slot, kernel.axes, taps)), self.packed_shape))
-            matrix = self._at(self._weights, number * (kernel.channels * kernel.maps))
+            packed = f.at(f.scratch, flat(f, list(map(self._slot, kernel.axes, taps)), self.packed_shape))
+            matrix = f.at(self._weights, number * (kernel.channels * kernel.maps))
             if self._forward:
                 with f.loop(0, kernel.channels) as channel:
                     panels.store(packed, channel * panels.width, panels.load(matrix, channel * kernel.maps, panel))
@@ -91,7 +88,7 @@ class _Generator:
     def _line(self, panel: Symbol, row: Symbol, height: int, line: Symbol) -> None:
         """All positions with this index on the first axis, for `height` samples."""
         f, panels, shape = self._function, self._panels, self._result_shape
-        source = self._at(self._source, row * math.prod(self._source_shape))
+        source = f.at(self._source, row * math.prod(self._source_shape))
         with f.loop(0, math.prod(shape[1:-1])) as number:
             position = [line, *unflat(number, shape[1:-1])]
             reach = pixels_of if self._forward else windows_over
@@ -99,7 +96,7 @@ class _Generator:
             tile = Tile(f, [start] * height)
             reaches = [reach(f, axis, index) for axis, index in zip(self._kernel.axes, position, strict=True)]
             self._accumulate(tile, height, reaches, source, f.scratch)
-            target = self._at(self._result, row * math.prod(shape) + flat(f, position, shape))
+            target = f.at(self._result, row * math.prod(shape) + flat(f, position, shape))
             for sample, sums in enumerate(tile.rows):
                 panels.store(target, sample * math.prod(shape), sums, panel)
 
@@ -107,11 +104,11 @@ class _Generator:
         """A loop for each axis that is left. On the last, taps and channels are one run of memory."""
         f, reach, place = self._function, reaches[0], len(self._kernel.axes) - len(reaches)
         source_step, packed_step = (math.prod(shape[place + 1 :]) for shape in (self._source_shape, self.packed_shape))
-        source = self._at(source, reach.start * source_step)
-        packed = self._at(packed, self._slot(self._kernel.axes[place], reach.tap) * packed_step)
+        source = f.at(source, reach.start * source_step)
+        packed = f.at(packed, self._slot(self._kernel.axes[place], reach.tap) * packed_step)
         if len(reaches) > 1:
             with f.loop(0, reach.count) as step:
-                inner = self._at(source, step * source_step), self._at(packed, step * packed_step)
+                inner = f.at(source, step * source_step), f.at(packed, step * packed_step)
                 self._accumulate(tile, height, reaches[1:], *inner)
             return
         # Low tiles are rare, and not worth the time that unrolled code takes to compile.
@@ -119,6 +116,6 @@ class _Generator:
         unrolled = next(count for count in counts if self._depth % count == 0)
         with f.loop(0, reach.count * self._depth, unrolled) as step:
             for offset in range(unrolled):
-                numbers = self._at(source, step + offset)
-                samples = [self._at(numbers, sample * math.prod(self._source_shape)) for sample in range(height)]
+                numbers = f.at(source, step + offset)
+                samples = [f.at(numbers, sample * math.prod(self._source_shape)) for sample in range(height)]
                 tile.add_outer(samples, self._panels.load(packed, (step + offset) * self._panels.width))

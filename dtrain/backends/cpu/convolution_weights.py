@@ -42,9 +42,6 @@ class _Generator:
         self._lines = f.allocate(INTEGER, 2 * self._block)
         self._zero = f.allocate(Type(f.element))
 
-    def _at(self, pointer: Symbol, offset: Symbol | int) -> Symbol:
-        return self._function.address(pointer, offset, self._function.element)
-
     @contextmanager
     def _groups(self, begin: Symbol, end: Symbol, size: int) -> Iterator[tuple[Symbol, Symbol, Symbol]]:
         """Each group of `size` that a range touches, and the range within it."""
@@ -72,7 +69,7 @@ class _Generator:
 
     def _pack(self, panel: Symbol, line: Symbol, count: Symbol) -> None:
         f, panels, maps = self._function, self._panels, self._kernel.maps
-        gradient = self._at(self._gradient, line * (self._last.count * maps))
+        gradient = f.at(self._gradient, line * (self._last.count * maps))
         with f.loop(0, count * self._last.count) as window:
             panels.store(f.scratch, window * panels.width, panels.load(gradient, window * maps, panel))
 
@@ -97,11 +94,11 @@ class _Generator:
         f = self._function
         with f.loop(0, count) as number:
             pixels, packed = (f.load(self._lines, number * 2 + field, "i64") for field in (0, 1))
-            yield self._at(self._image, pixels), self._at(f.scratch, packed)
+            yield f.at(self._image, pixels), f.at(f.scratch, packed)
 
     def _tile(self, panel: Symbol, run: Symbol, top: Symbol, height: int, lines: Symbol) -> None:
         f, panels, kernel = self._function, self._panels, self._kernel
-        target = self._at(self._result, (run * self._run + top) * kernel.maps)
+        target = f.at(self._result, (run * self._run + top) * kernel.maps)
         tile = Tile(f, [panels.load(target, row * kernel.maps, panel) for row in range(height)])
         # In window w, row r of the tile meets element `start + w * step + r` of a line of the image.
         start, step = top + self._last.first * kernel.channels, self._last.stride * kernel.channels
@@ -116,16 +113,14 @@ class _Generator:
         inner_begin = first_window_from(0, begin, end)
         inner_end = first_window_from(length - height + 1, inner_begin, end)
         with self._listed_lines(lines) as (pixels, packed), f.loop(inner_begin, inner_end) as window:
-            addresses = [self._at(self._at(pixels, start + window * step), row) for row in range(height)]
+            addresses = [f.at(f.at(pixels, start + window * step), row) for row in range(height)]
             tile.add_outer(addresses, panels.load(packed, window * panels.width))
         if self._last.is_padded:
             with f.loop(begin, end - (inner_end - inner_begin)) as number:
                 window = f.select(number < inner_begin, number, number + (inner_end - inner_begin))
                 elements = [start + window * step + row for row in range(height)]
                 with self._listed_lines(lines) as (pixels, packed):
-                    addresses = [
-                        f.select((at >= 0) & (at < length), self._at(pixels, at), self._zero) for at in elements
-                    ]
+                    addresses = [f.select((at >= 0) & (at < length), f.at(pixels, at), self._zero) for at in elements]
                     tile.add_outer(addresses, panels.load(packed, window * panels.width))
         for row, sums in enumerate(tile.rows):
             panels.store(target, row * kernel.maps, sums, panel)

@@ -102,7 +102,7 @@ class _Generator:
             present = index >= 0.0
             row = function.select(present, index, 0.0).converted("i64")
         offset = sum((place * stride for place, stride in zip(places[1:], strides[1:], strict=False)), row * strides[0])
-        return _Run(function.address(self._operands[access.operand], offset, function.element), strides[-1], present)
+        return _Run(function.at(self._operands[access.operand], offset), strides[-1], present)
 
     def _innermost(self, runs: dict[Access, _Run], bounds: Bounds) -> None:
         function, lanes = self._function, self._lanes

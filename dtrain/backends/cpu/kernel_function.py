@@ -13,18 +13,24 @@ from dtrain.backends.cpu.native import address_of, element_type, vector_lanes
 
 # Each thread has this much memory of its own, which a kernel may use as it likes.
 SCRATCH_BYTES = 4 << 20
+# The work of a launch is shared out in this many pieces.
+WHOLE = 1 << 16
 
 
 class KernelFunction(Function):
-    """Does part `part` of `parts` of the work on `rows` rows from `first` on. Threads run the parts side by side."""
+    """Does a share of the work on `rows` rows from `first` on. Threads run their shares side by side."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         super().__init__(POINTER, INTEGER, INTEGER, INTEGER, INTEGER, POINTER)
-        self._addresses, self.first, self.rows, self.part, self.parts, self.scratch = self.arguments
+        self._addresses, self.first, self.rows, *self._edges, self.scratch = self.arguments
         self.element, self.lanes = element_type(dtype), vector_lanes(dtype)
 
-    def operand(self, number: int) -> Symbol:
+    def operand(self, number: Symbol | int) -> Symbol:
         return self.load(self._addresses, number, "ptr")
+
+    def at(self, pointer: Symbol, offset: Symbol | int) -> Symbol:
+        """The address so many reals further on."""
+        return self.address(pointer, offset, self.element)
 
     def setting(self, number: int) -> Symbol:
         """One of the generator's `constants`."""
@@ -49,9 +55,9 @@ class KernelFunction(Function):
         return address_of(self)
 
     def share(self, length: Symbol | int, unit: int = 1) -> tuple[Symbol, Symbol]:
-        """Where this part's share of a range begins and ends. Shares are cut at multiples of `unit`."""
+        """Where this thread's share of a range begins and ends. Shares are cut at multiples of `unit`."""
         units = (self.integer(length) + (unit - 1)) // unit
-        begin, end = (self.minimum(units * part // self.parts * unit, length) for part in (self.part, self.part + 1))
+        begin, end = (self.minimum((units * edge + WHOLE // 2) // WHOLE * unit, length) for edge in self._edges)
         return begin, end
 
 

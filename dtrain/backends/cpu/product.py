@@ -68,10 +68,10 @@ class _Generator:
         self._m, self._k = m + m_per_row * f.rows, k + k_per_row * f.rows
         self._left_down, self._left_across, self._right_down, self._right_across, self._result_down = strides[:5]
         self._left, self._right, self._result = (
-            self._at(f.operand(number), f.first * stride) for number, stride in enumerate(strides[5:])
+            f.at(f.operand(number), f.first * stride) for number, stride in enumerate(strides[5:])
         )
         self._scratch_panel = f.scratch
-        self._block = self._at(f.scratch, _DEPTH * _TILE_VECTORS * f.lanes)
+        self._block = f.at(f.scratch, _DEPTH * _TILE_VECTORS * f.lanes)
 
     def generate(self) -> KernelFunction:
         f = self._function
@@ -84,12 +84,9 @@ class _Generator:
         with self._even_blocks(f.integer(0), f.maximum(self._k, 1), _DEPTH) as (start, depth):
             depth = f.minimum(depth, self._k)
             with self._even_blocks(top, bottom, self._block_rows) as (row, height):
-                self._pack_left(self._at(self._left, row * self._left_down + start * self._left_across), height, depth)
+                self._pack_left(f.at(self._left, row * self._left_down + start * self._left_across), height, depth)
                 self._panels(row, height, start, depth, first, last)
         return f
-
-    def _at(self, pointer: Symbol, offset: Symbol | int) -> Symbol:
-        return self._function.address(pointer, offset, self._function.element)
 
     @contextmanager
     def _even_blocks(self, begin: Symbol, end: Symbol, longest: int) -> Iterator[tuple[Symbol, Symbol]]:
@@ -108,11 +105,11 @@ class _Generator:
         f, stride = self._function, self._tile_stride(depth)
         along_rows = self._left_across.equals(1)
         with f.when(along_rows), f.loop(0, height, _TILE_ROWS) as row:
-            target = self._at(self._block, row // _TILE_ROWS * stride)
-            lines = self._at(source, row * self._left_down), self._left_down, height - row
+            target = f.at(self._block, row // _TILE_ROWS * stride)
+            lines = f.at(source, row * self._left_down), self._left_down, height - row
             self._interleave(*lines, _TILE_ROWS, depth, target, _TILE_ROWS)
         with f.when(~along_rows), f.loop(0, depth) as step:
-            line, target = self._at(source, step * self._left_across), self._at(self._block, step * _TILE_ROWS)
+            line, target = f.at(source, step * self._left_across), f.at(self._block, step * _TILE_ROWS)
             whole = height // _TILE_ROWS
             with f.loop(0, height, self._line) as row:
                 f.prefetch(line, self._left_across * 4 + row, f.element)
@@ -127,7 +124,7 @@ class _Generator:
     ) -> None:
         """Transpose `lanes` lines of the source. The last of those present stands in for any that are missing."""
         f = self._function
-        lines = [self._at(source, f.minimum(present - 1, lane) * stride) for lane in range(lanes)]
+        lines = [f.at(source, f.minimum(present - 1, lane) * stride) for lane in range(lanes)]
         whole = depth - depth % 4
         with f.loop(0, whole, 4) as k:
             if lanes == _TILE_ROWS:  # the lines that come next, each in turn
@@ -162,10 +159,10 @@ class _Generator:
             # A tile one vector wide runs at half speed, so four are taken as two and two.
             vectors = f.select(left_over.equals(4), 2, f.minimum(left_over, _TILE_VECTORS))
             width = f.minimum(vectors * f.lanes, last - column)
-            source = self._at(self._right, start * self._right_down + column * self._right_across)
-            kept = self._at(f.kept, start * (self._n + f.lanes) + column * depth)
+            source = f.at(self._right, start * self._right_down + column * self._right_across)
+            kept = f.at(f.kept, start * (self._n + f.lanes) + column * depth)
             panel = f.select(f.is_keeping, kept, self._scratch_panel)
-            target = self._at(self._result, row * self._result_down + column)
+            target = f.at(self._result, row * self._result_down + column)
             for count in range(1, _TILE_VECTORS + 1):
                 with f.when(vectors.equals(count)):
                     self._tiles(_Panel(source, panel, count, width, depth), target, height, start > 0)
@@ -175,7 +172,7 @@ class _Generator:
         f = self._function
 
         def tile(number: Symbol, packs: bool) -> None:
-            corner = self._at(target, number * _TILE_ROWS * self._result_down)
+            corner = f.at(target, number * _TILE_ROWS * self._result_down)
             sums = self._multiply(number, panel, corner, packs)
             self._write(sums, corner, height - number * _TILE_ROWS, panel.width, adds)
 
@@ -192,8 +189,8 @@ class _Generator:
         f, step = self._function, panel.vectors * self._function.lanes
         along_columns = self._right_down.equals(1)
         with f.when(along_columns), f.loop(0, step, f.lanes) as place:
-            lines = self._at(panel.source, place * self._right_across), self._right_across, panel.width - place
-            self._interleave(*lines, f.lanes, panel.depth, self._at(panel.packed, place), step)
+            lines = f.at(panel.source, place * self._right_across), self._right_across, panel.width - place
+            self._interleave(*lines, f.lanes, panel.depth, f.at(panel.packed, place), step)
         with f.when(~along_columns), f.loop(0, panel.depth) as k:
             for column in range(0, step, f.lanes):
                 mask = f.first_lanes(panel.width - column, f.lanes) if column + f.lanes == step else None
@@ -203,13 +200,13 @@ class _Generator:
     def _next_panel_share(self, tile: Symbol, panel: _Panel) -> tuple[Symbol, Symbol]:
         """Where this tile starts to prefetch the next panel, and how far it moves in each round of its loop."""
         f, rounds, full = self._function, panel.depth // _UNROLL, _TILE_VECTORS * self._function.lanes
-        following, along_columns = self._at(panel.source, panel.width * self._right_across), self._right_down.equals(1)
+        following, along_columns = f.at(panel.source, panel.width * self._right_across), self._right_down.equals(1)
         # A row of a panel lies in two cache lines that the one before it has not brought in.
         of_rows = tile // 2 * rounds * self._right_down + (full - 1) - tile % 2 * self._line
-        start = self._at(following, f.select(along_columns, tile * self._right_across, of_rows))
+        start = f.at(following, f.select(along_columns, tile * self._right_across, of_rows))
         stride = f.select(along_columns, f.integer(_UNROLL), self._right_down)
         tiles = f.select(along_columns, f.integer(full), 2 * _UNROLL)
-        when_packed = self._at(panel.packed, panel.width * panel.depth + tile * rounds * self._line)
+        when_packed = f.at(panel.packed, panel.width * panel.depth + tile * rounds * self._line)
         start, stride = f.select(f.is_repeat, when_packed, start), f.select(f.is_repeat, f.integer(self._line), stride)
         is_needed = tile < f.select(f.is_repeat, f.integer(full * _UNROLL // self._line), tiles)
         return f.select(is_needed, start, panel.source), f.select(is_needed, stride, 0)
@@ -217,7 +214,7 @@ class _Generator:
     def _multiply(self, tile: Symbol, panel: _Panel, corner: Symbol, packs: bool) -> list[list[Symbol]]:
         f, columns = self._function, range(0, panel.vectors * self._function.lanes, self._function.lanes)
         sums = [[Variable(f.constant(0, f.element, f.lanes)) for _ in columns] for _ in range(_TILE_ROWS)]
-        left, right = Variable(self._at(self._block, tile * self._tile_stride(panel.depth))), Variable(panel.packed)
+        left, right = Variable(f.at(self._block, tile * self._tile_stride(panel.depth))), Variable(panel.packed)
         ahead, stride = self._next_panel_share(tile, panel)
         source, prefetched = Variable(panel.source), Variable(ahead)
         for row in range(_TILE_ROWS, 2 * _TILE_ROWS):  # the next tile of the result
@@ -228,18 +225,18 @@ class _Generator:
             a, b = left.value, right.value
             across = [f.load(source.value if packs else b, column, f.element, f.lanes) for column in columns]
             if packs:
-                source.value = self._at(source.value, self._right_down)
+                source.value = f.at(source.value, self._right_down)
                 for column, vector in zip(columns, across, strict=True):
                     f.store(b, column, vector)
             for row, row_sums in enumerate(sums):
                 factor = f.stretched(f.load(a, row, f.element), f.lanes)
                 for total, vector in zip(row_sums, across, strict=True):
                     total.value = f.intrinsic("fma", factor, vector, total.value)
-            left.value, right.value = self._at(a, _TILE_ROWS), self._at(b, columns.stop)
+            left.value, right.value = f.at(a, _TILE_ROWS), f.at(b, columns.stop)
 
         with f.loop(0, panel.depth // _UNROLL):
             f.prefetch(prefetched.value, 0, f.element, level=2)
-            prefetched.value = self._at(prefetched.value, stride)
+            prefetched.value = f.at(prefetched.value, stride)
             for _ in range(_UNROLL):
                 step()
         with f.loop(0, panel.depth % _UNROLL):

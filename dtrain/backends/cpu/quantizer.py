@@ -1,58 +1,46 @@
 """The quantiser in generated code. A column is swept two or three times, and stays in the cache between sweeps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.backends.backend import Backend, Launch
 from dtrain.backends.cpu.assembler import Symbol, Type, Variable
-from dtrain.backends.cpu.kernel_function import KernelFunction
-from dtrain.backends.cpu.native import address_of
-from dtrain.backends.cpu.team import Team
+from dtrain.backends.cpu.kernel_function import Generated, KernelFunction
+from dtrain.backends.cpu.recording import Native
 from dtrain.backends.quantizer import DEVIATIONS, HEADER_WORDS, SMALLEST_RANGE, Code
 
 LANES = 8  # so that the codes of a vector fill whole bytes
-_VALUES_PER_THREAD = 1 << 15  # at least
 
-# A kernel's operands: three numbers, the values, and then the residual and the wire, or all wires.
-_HEIGHT, _WORDS, _OTHERS, _VALUES, _FIRST_OTHER = range(5)
+# A kernel's operands are the values, and then the residual and the wire, or all wires.
+_VALUES, _FIRST_OTHER = range(2)
 
 # The lanes that lie within the column, or None for all.
 Mask = Symbol | None
 
 
 class CpuQuantizer:
-    def __init__(self, code: Code, dtype: np.dtype[Any], team: Team) -> None:
-        self._code = code
-        self._dtype = dtype
-        self._team = team
+    def __init__(self, code: Code, backend: Backend) -> None:
+        self._code, self._backend = code, backend
 
     def encoder(
         self, values: NDArray[Any], residual: NDArray[Any], wire: NDArray[Any], height: int
     ) -> Callable[[], None]:
-        return self._bind(_kernel(_Encoding, self._code, self._dtype), values, [residual, wire], height)
+        return self._bind(_Encoding, values, [residual, wire], height)
 
     def decoder(self, wires: Sequence[NDArray[Any]], values: NDArray[Any], height: int) -> Callable[[], None]:
-        return self._bind(_kernel(_Decoding, self._code, self._dtype), values, wires, height)
+        return self._bind(_Decoding, values, wires, height)
 
-    def _bind(self, kernel: int, values: NDArray[Any], others: Sequence[NDArray[Any]], height: int) -> "_Bound":
-        addresses = [array.ctypes.data for array in (values, *others)]
-        operands = np.array([height, self._code.words(height, self._dtype), len(others), *addresses], np.int64)
-        parts = min(max(values.size // _VALUES_PER_THREAD, 1), self._team.threads)
-        table = np.array([[kernel, operands.ctypes.data, 0, values.size // height, parts]], np.int64)
-        return _Bound(self._team.runner(table), (self._team, table, operands, values, *others))
-
-
-@dataclass(frozen=True)
-class _Bound:
-    run: Callable[[], None]
-    kept_alive: tuple[object, ...]
-
-    def __call__(self) -> None:
-        self.run()
+    def _bind(
+        self, kind: "type[_Encoding | _Decoding]", values: NDArray[Any], others: Sequence[NDArray[Any]], height: int
+    ) -> Callable[[], None]:
+        backend = self._backend
+        settings = height, self._code.words(height, backend.dtype), len(others)
+        generated = Generated(_function(kind, self._code, backend.dtype), height / 2, settings)
+        return backend.record([Launch(Native(generated, [values, *others], backend.zeros), 0, values.size // height)])
 
 
 class _Column:
@@ -60,15 +48,11 @@ class _Column:
 
     def __init__(self, function: KernelFunction, code: Code, number: Symbol) -> None:
         self.function, self.code, self.number = function, code, number
-        self.height, self.words = self.figure(_HEIGHT), self.figure(_WORDS)
-
-    def figure(self, operand: int) -> Symbol:
-        return self.function.load(self.function.arguments[0], operand, "i64")
+        self.height, self.words, self.others = map(function.setting, range(3))
 
     def of(self, operand: Symbol | int, length: Symbol) -> Symbol:
         """This column in an operand whose columns have that length."""
-        array = self.function.load(self.function.arguments[0], operand, "ptr")
-        return self.function.address(array, self.number * length, self.function.element)
+        return self.function.at(self.function.operand(operand), self.number * length)
 
     def load(self, column: Symbol, row: Symbol, mask: Mask) -> Symbol:
         return self.function.load(column, row, self.function.element, LANES, mask)
@@ -118,7 +102,7 @@ class _Column:
         return codes > 0 if bits == 1 else codes
 
     def _codes(self, wire: Symbol) -> Symbol:
-        return self.function.address(wire, HEADER_WORDS, self.function.element)
+        return self.function.at(wire, HEADER_WORDS)
 
     def _shifts(self) -> Symbol:
         return self.function.constant(range(0, LANES * self.code.bits, self.code.bits), "i32")
@@ -192,7 +176,7 @@ class _Encoding(_Column):
 class _Decoding(_Column):
     def emit(self) -> None:
         self._unpack(_FIRST_OTHER, add=False)
-        with self.function.loop(1, self.figure(_OTHERS)) as source:
+        with self.function.loop(1, self.others) as source:
             self._unpack(source + _FIRST_OTHER, add=True)
 
     def _unpack(self, operand: Symbol | int, add: bool) -> None:
@@ -207,9 +191,9 @@ class _Decoding(_Column):
 
 
 @cache
-def _kernel(kind: type[_Encoding | _Decoding], code: Code, dtype: np.dtype[Any]) -> int:
-    """The address of a kernel whose rows are the columns."""
+def _function(kind: type[_Encoding | _Decoding], code: Code, dtype: np.dtype[Any]) -> KernelFunction:
+    """A kernel whose rows are the columns."""
     function = KernelFunction(dtype)
     with function.loop(*function.share(function.rows)) as column:
         kind(function, code, column).emit()
-    return address_of(function)
+    return function

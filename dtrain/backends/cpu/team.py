@@ -2,32 +2,50 @@
 
 The calling thread walks the table. For a launch with several parts it posts the row in each helper's mailbox, does
 the first part itself and waits. A helper polls its mailbox for a while, and then sleeps on a pipe.
+
+Cores differ in speed, by design or because others use their caches and sibling threads, and a launch lasts as long as
+its slowest part. So each thread's share follows the speed that it has shown of late.
 """
 
+import ctypes
 import os
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.backends.cpu.assembler import INTEGER, POINTER, VOID, Function, Symbol, Type, Variable
-from dtrain.backends.cpu.kernel_function import SCRATCH_BYTES
+from dtrain.backends.cpu.kernel_function import SCRATCH_BYTES, WHOLE
 from dtrain.backends.cpu.native import callable_of, processor_features
 
-# A row of a table: the kernel's address, that of its operands' addresses, the first row, the rows, and the parts.
-LAUNCH_FIELDS = 5
-_PARTS = 4
 # A mailbox: the launch to do (0 when idle), whether its helper sleeps, the ends of its pipe, and its scratch memory.
 _WORK, _ASLEEP, _READ_END, _WRITE_END, _SCRATCH = range(5)
+# Then where its share begins and ends, and the nanoseconds that it has spent on shared launches.
+_BEGIN, _END, _BUSY = range(5, 8)
 _MAILBOX_FIELDS = 16  # two cache lines, so that no mailbox is fetched along with another
 _QUIT = -1
 _BUSY_POLLS, _POLLS_BEFORE_SLEEP = 2000, 4000
 _INT = Type("i32")
+# Shares are weighed again after this much shared work. They then move half of the way, and by a tenth at most.
+_BALANCING_NANOSECONDS = 20_000_000
+_LARGEST_CHANGE = 1.1
+_SMALLEST_SHARE = 0.25  # of an even one
+
+
+class Row(NamedTuple):
+    """A launch in a table. `kernel` and `arguments` are addresses."""
+
+    kernel: int
+    arguments: int
+    first: int
+    rows: int
+    parts: int
 
 
 class Team:
@@ -36,16 +54,33 @@ class Team:
         self._scratch = np.empty(threads * SCRATCH_BYTES + 4096, np.uint8)
         self._mailboxes = np.zeros((threads, _MAILBOX_FIELDS), np.int64)
         self._mailboxes[:, _SCRATCH] = -(-self._scratch.ctypes.data // 4096) * 4096 + np.arange(threads) * SCRATCH_BYTES
+        self._assign(np.ones(threads))
         helpers = []
         for part, mailbox in enumerate(self._mailboxes[1:], 1):
             mailbox[[_READ_END, _WRITE_END]] = os.pipe()
-            helpers.append(threading.Thread(target=_helper(), args=(mailbox.ctypes.data, part), daemon=True))
+            arguments = self._mailboxes.ctypes.data, part, threads
+            helpers.append(threading.Thread(target=_helper(), args=arguments, daemon=True))
             helpers[-1].start()
         weakref.finalize(self, _dismiss, self._mailboxes, helpers)
 
-    def runner(self, table: NDArray[np.int64]) -> Callable[[], None]:
-        """A function that runs the table. The caller keeps the team, the table and all it points to alive."""
-        return partial(_leader(), table.ctypes.data, len(table), self._mailboxes.ctypes.data)
+    def runner(self, rows: Sequence[Row]) -> Callable[[], None]:
+        """A function that runs the launches. The caller keeps the team alive, and all that they point to."""
+        table = (ctypes.c_int64 * (len(rows) * len(Row._fields))).from_buffer(np.array(rows, np.int64).data)
+        return partial(_leader(), table, len(rows), self._mailboxes.ctypes.data, self.threads)
+
+    def balance(self) -> None:
+        if self._mailboxes[0, _BUSY] > _BALANCING_NANOSECONDS:
+            self._assign(rebalanced(self._shares, self._mailboxes[:, _BUSY]))
+
+    def _assign(self, shares: NDArray[np.float64]) -> None:
+        self._shares, ends = shares, (shares.cumsum() * WHOLE).astype(np.int64)
+        self._mailboxes[1:, _BEGIN], self._mailboxes[:, _END], self._mailboxes[:, _BUSY] = ends[:-1], ends, 0
+
+
+def rebalanced(shares: NDArray[np.float64], times: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Shares with a mean of about 1, moved towards those with which all threads would have taken the same time."""
+    moved = shares * np.sqrt(np.median(times) / times.clip(1)).clip(1 / _LARGEST_CHANGE, _LARGEST_CHANGE)
+    return np.maximum(moved / moved.mean(), _SMALLEST_SHARE)
 
 
 def _dismiss(mailboxes: NDArray[Any], helpers: list[threading.Thread]) -> None:
@@ -72,11 +107,37 @@ def _through_pipe(function: Function, verb: str, mailbox: Symbol, end: int) -> N
     function.call(verb, INTEGER, descriptor, function.allocate(Type("i8")), function.integer(1))
 
 
-def _launch(function: Function, launch: Symbol, part: Symbol | int, mailbox: Symbol) -> None:
-    kernel, operands = (function.load(launch, field, "ptr") for field in range(2))
-    first, rows, parts = (function.load(launch, field, "i64") for field in range(2, LAUNCH_FIELDS))
-    arguments = operands, first, rows, function.integer(part), parts, function.load(mailbox, _SCRATCH, "ptr")
+def _mailbox(function: Function, mailboxes: Symbol, part: Symbol) -> Symbol:
+    return function.address(mailboxes, part * _MAILBOX_FIELDS, "i64")
+
+
+def _field(function: Function, launch: Symbol, name: str, element: str = "i64") -> Symbol:
+    return function.load(launch, Row._fields.index(name), element)
+
+
+def _add_time(function: Function, mailbox: Symbol, sign: int) -> None:
+    now = function.allocate(INTEGER, 2)
+    function.call("clock_gettime", _INT, function.constant(time.CLOCK_MONOTONIC, "i32"), now)
+    nanoseconds = function.load(now, 0, "i64") * 10**9 + function.load(now, 1, "i64")
+    function.store(mailbox, _BUSY, function.load(mailbox, _BUSY, "i64") + nanoseconds * sign)
+
+
+def _launch(function: Function, launch: Symbol, mailboxes: Symbol, part: Symbol, threads: Symbol) -> None:
+    """Only a launch that all threads take part in is timed, so that their times compare."""
+    mailbox, parts = _mailbox(function, mailboxes, part), _field(function, launch, "parts")
+    all_shares = function.load(_mailbox(function, mailboxes, parts - 1), _END, "i64")
+    arguments = (
+        _field(function, launch, "arguments", "ptr"),
+        *(_field(function, launch, name) for name in ("first", "rows")),
+        *(function.load(mailbox, edge, "i64") * WHOLE // all_shares for edge in (_BEGIN, _END)),
+        function.load(mailbox, _SCRATCH, "ptr"),
+    )
+    kernel, is_timed = _field(function, launch, "kernel", "ptr"), (parts > 1) & parts.equals(threads)
+    with function.when(is_timed):
+        _add_time(function, mailbox, -1)
     function.emit(VOID, f"call void {kernel.text}({', '.join(map(str, arguments))})")
+    with function.when(is_timed):
+        _add_time(function, mailbox, 1)
 
 
 def _pause(function: Function, polls: Variable) -> None:
@@ -104,19 +165,19 @@ def _denormals_flushed(function: Function) -> Iterator[None]:
 
 @cache
 def _leader() -> Callable[..., None]:
-    function = Function(POINTER, INTEGER, POINTER)
-    table, length, mailboxes = function.arguments
+    function = Function(POINTER, INTEGER, POINTER, INTEGER)
+    table, length, mailboxes, threads = function.arguments
     with _denormals_flushed(function), function.loop(0, length) as number:
-        launch = function.address(table, number * LAUNCH_FIELDS, "i64")
-        parts = function.load(launch, _PARTS, "i64")
+        launch = function.address(table, number * len(Row._fields), "i64")
+        parts = _field(function, launch, "parts")
         with function.loop(1, parts) as part:
-            mailbox = function.address(mailboxes, part * _MAILBOX_FIELDS, "i64")
+            mailbox = _mailbox(function, mailboxes, part)
             _swap(function, mailbox, _WORK, function.emit(INTEGER, f"ptrtoint {launch} to i64"))
             with function.when(_swap(function, mailbox, _ASLEEP, 0) > 0):
                 _through_pipe(function, "write", mailbox, _WRITE_END)
-        _launch(function, launch, 0, mailboxes)
+        _launch(function, launch, mailboxes, function.integer(0), threads)
         with function.loop(1, parts) as part:
-            mailbox, polls = function.address(mailboxes, part * _MAILBOX_FIELDS, "i64"), Variable(function.integer(0))
+            mailbox, polls = _mailbox(function, mailboxes, part), Variable(function.integer(0))
             with function.forever() as done:
                 function.leave_unless(_read(function, mailbox, _WORK) > 0, done)
                 _pause(function, polls)
@@ -125,14 +186,14 @@ def _leader() -> Callable[..., None]:
 
 @cache
 def _helper() -> Callable[..., None]:
-    function = Function(POINTER, INTEGER)
-    mailbox, part = function.arguments
-    polls = Variable(function.integer(0))
+    function = Function(POINTER, INTEGER, INTEGER)
+    mailboxes, part, threads = function.arguments
+    mailbox, polls = _mailbox(function, mailboxes, part), Variable(function.integer(0))
     with _denormals_flushed(function), function.forever() as dismissed:
         work = _read(function, mailbox, _WORK)
         function.leave_unless(work > _QUIT, dismissed)
         with function.when(work > 0):
-            _launch(function, function.emit(POINTER, f"inttoptr {work} to ptr"), part, mailbox)
+            _launch(function, function.emit(POINTER, f"inttoptr {work} to ptr"), mailboxes, part, threads)
             _swap(function, mailbox, _WORK, 0)
             polls.value = function.integer(0)
         _pause(function, polls)
