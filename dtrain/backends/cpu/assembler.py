@@ -239,11 +239,16 @@ class Function:
         arguments = self.unified(*operands)
         return self.call(f"llvm.{name}.{arguments[0].type.suffix}", arguments[0].type, *arguments)
 
-    def across_lanes(self, x: Symbol, reduction: str = "add") -> Symbol:
-        """One number from all lanes by "add", "maximum" or "minimum", halving the vector in a fixed order."""
-        while x.type.lanes > 2:
+    def folded(self, x: Symbol, lanes: int, reduction: str = "add") -> Symbol:
+        """The vector's halves combined by "add", "maximum" or "minimum", until at most so many lanes are left."""
+        while x.type.lanes > lanes:
             half = x.type.lanes // 2
             x = self.combined(reduction, self.shuffle(x, x, range(half)), self.shuffle(x, x, range(half, 2 * half)))
+        return x
+
+    def across_lanes(self, x: Symbol, reduction: str = "add") -> Symbol:
+        """One number from all lanes, combined in a fixed order."""
+        x = self.folded(x, 2, reduction)
         if x.type.lanes == 1:
             return x
         return self.combined(

@@ -15,6 +15,7 @@ from dtrain.backends.cpu.native import address_of, element_type, vector_lanes
 SCRATCH_BYTES = 4 << 20
 # The work of a launch is shared out in this many pieces.
 WHOLE = 1 << 16
+_CACHE_LINE_BYTES = 64
 
 
 class KernelFunction(Function):
@@ -24,6 +25,7 @@ class KernelFunction(Function):
         super().__init__(POINTER, INTEGER, INTEGER, INTEGER, INTEGER, POINTER)
         self._addresses, self.first, self.rows, *self._edges, self.scratch = self.arguments
         self.element, self.lanes = element_type(dtype), vector_lanes(dtype)
+        self.line = _CACHE_LINE_BYTES // dtype.itemsize
 
     def operand(self, number: Symbol | int) -> Symbol:
         return self.load(self._addresses, number, "ptr")

@@ -1,0 +1,74 @@
+"""The piece of a product whose left operand is packed at one time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dtrain.backends.cpu.assembler import Symbol, Variable
+from dtrain.backends.cpu.kernel_function import KernelFunction
+
+# The packed rows of the left operand are interleaved in groups of this many.
+TILE_ROWS = 4
+# A block of the left operand stays in the second-level cache, and a panel of the right one in the first.
+DEPTH = 256
+BLOCK_BYTES = 256 << 10
+_PANEL_BYTES = 32 << 10
+
+
+class Matrix(NamedTuple):
+    """One of the two strides is 1."""
+
+    start: Symbol
+    down: Symbol
+    across: Symbol
+
+    def moved(self, f: KernelFunction, row: Symbol | int, column: Symbol | int) -> "Matrix":
+        return self._replace(start=f.at(self.start, self.down * row + self.across * column))
+
+
+@dataclass(frozen=True)
+class Block:
+    """`left` is (height, depth) and `right` (depth, width). `kept` is where a loop keeps the packed `right`."""
+
+    function: KernelFunction
+    left: Matrix
+    right: Matrix
+    result: Matrix
+    height: Symbol
+    depth: Symbol
+    width: Symbol
+    adds: Symbol  # to the result of earlier blocks
+    kept: Symbol
+
+    @property
+    def tiles(self) -> Symbol:
+        return (self.height + (TILE_ROWS - 1)) // TILE_ROWS
+
+    @property
+    def panel(self) -> Symbol:
+        return self.function.scratch
+
+    def packed_tile(self, tile: Symbol | int) -> Symbol:
+        """Each is a cache line longer than it needs to be, which keeps tiles out of each other's cache sets."""
+        f = self.function
+        return f.at(f.address(f.scratch, _PANEL_BYTES, "i8"), (self.depth * TILE_ROWS + f.line) * tile)
+
+    @property
+    def spare(self) -> Symbol:
+        """The scratch memory after the packed tiles."""
+        return self.packed_tile(self.tiles)
+
+    def write(self, sums: Sequence[Symbol], target: Symbol, width: Symbol) -> None:
+        """Put vectors into a row of the result, of which the last may reach past `width`."""
+        f, totals = self.function, [Variable(vector) for vector in sums]
+        last = (len(sums) - 1) * f.lanes
+        edge, places = f.first_lanes(width - last, f.lanes), range(0, last + 1, f.lanes)
+        with f.when(self.adds):
+            for total, place in zip(totals, places, strict=True):
+                total.value += f.load(target, place, f.element, f.lanes, edge if place == last else None)
+        for total, place in zip(totals[:-1], places, strict=False):
+            f.store(target, place, total.value)
+        is_whole = width.equals(last + f.lanes)
+        for mask, applies in ((None, is_whole), (edge, ~is_whole)):  # a masked store is slow
+            with f.when(applies):
+                f.store(target, last, totals[-1].value, mask)

@@ -1,0 +1,117 @@
+"""A dense block, in tiles of registers.
+
+BLAS copies all of the weights into panels before it multiplies, and the processor waits for memory meanwhile. Here
+each panel is packed into the first-level cache just before its use, while the next is on its way from memory. In a
+loop the panels are packed once for all steps.
+"""
+
+from dtrain.backends.cpu.assembler import Symbol, Variable
+from dtrain.backends.cpu.product.block import TILE_ROWS, Block
+from dtrain.backends.cpu.product.packing import pack_right
+
+# With an operand from the left and three from the right, a tile fills the 16 registers of AVX2.
+_TILE_VECTORS = 3
+_UNROLL = 8
+_FRACTION_BITS = 16
+
+
+def multiply_in_tiles(block: Block) -> None:
+    f = block.function
+    next_column = Variable(f.integer(0))
+    with f.forever() as done:
+        column = next_column.value
+        f.leave_unless(column < block.width, done)
+        left_over = (block.width - column + (f.lanes - 1)) // f.lanes
+        # A tile one vector wide runs at half speed, so four are taken as two and two.
+        vectors = f.select(left_over.equals(4), 2, f.minimum(left_over, _TILE_VECTORS))
+        _Panel(block, column, f.minimum(block.width - column, vectors * f.lanes)).multiply(vectors)
+        next_column.value = column + vectors * f.lanes
+
+
+class _Panel:
+    """`width` of the block's columns, from `column` on."""
+
+    def __init__(self, block: Block, column: Symbol, width: Symbol) -> None:
+        self._block, self._width = block, width
+        self._function = f = block.function
+        self._source, self._result = block.right.moved(f, 0, column), block.result.moved(f, 0, column)
+        self._packed = f.select(f.is_keeping, f.at(block.kept, column * block.depth), block.panel)
+        self._prefetcher = self._prefetcher_of_next_panel()
+
+    def multiply(self, vectors: Symbol) -> None:
+        f, block = self._function, self._block
+        # Where packing is a plain copy, the first tile does it on the way, in the shadow of its arithmetic.
+        on_the_way = ~f.is_repeat & ~self._source.down.equals(1) & self._width.equals(_TILE_VECTORS * f.lanes)
+        with f.when(on_the_way):
+            self._tile(f.integer(0), _TILE_VECTORS, packs=True)
+        with f.when(~on_the_way & ~f.is_repeat):
+            pack_right(f, self._source, block.depth, self._width, self._packed)
+        for count in range(1, _TILE_VECTORS + 1):
+            with f.when(vectors.equals(count)), f.loop(on_the_way.converted("i64"), block.tiles) as tile:
+                self._tile(tile, count, packs=False)
+
+    def _tile(self, tile: Symbol, vectors: int, packs: bool) -> None:
+        f, block = self._function, self._block
+        columns, corner = range(0, vectors * f.lanes, f.lanes), self._result.moved(f, tile * TILE_ROWS, 0)
+        sums = [[Variable(f.constant(0, f.element, f.lanes)) for _ in columns] for _ in range(TILE_ROWS)]
+        left, right, source = Variable(block.packed_tile(tile)), Variable(self._packed), Variable(self._source.start)
+        for row in range(TILE_ROWS, 2 * TILE_ROWS):  # the next tile of the result
+            for column in (0, columns.stop - 1):
+                f.prefetch(corner.moved(f, row, 0).start, column, f.element)
+
+        def step() -> None:
+            a, b = left.value, right.value
+            across = [f.load(source.value if packs else b, column, f.element, f.lanes) for column in columns]
+            if packs:
+                source.value = f.at(source.value, self._source.down)
+                for column, vector in zip(columns, across, strict=True):
+                    f.store(b, column, vector)
+            for row, row_sums in enumerate(sums):
+                factor = f.stretched(f.load(a, row, f.element), f.lanes)
+                for total, vector in zip(row_sums, across, strict=True):
+                    total.value = f.intrinsic("fma", factor, vector, total.value)
+            left.value, right.value = f.at(a, TILE_ROWS), f.at(b, columns.stop)
+
+        # The tile that packs waits for memory as it is.
+        rounds = f.integer(0) if packs else block.depth // _UNROLL
+        with f.loop(0, rounds):
+            self._prefetcher.advance()
+            for _ in range(_UNROLL):
+                step()
+        with f.loop(rounds * _UNROLL, block.depth):
+            step()
+        for row, row_sums in enumerate(sums):
+            with f.when(block.height - tile * TILE_ROWS > row):
+                block.write([total.value for total in row_sums], corner.moved(f, row, 0).start, self._width)
+
+    def _prefetcher_of_next_panel(self) -> "_Prefetcher":
+        f, depth, source = self._function, self._block.depth, self._source
+        full, following = _TILE_VECTORS * f.lanes, source.moved(f, 0, self._width).start
+        # A row of a panel ends in two cache lines, and this panel has brought in any line before them.
+        of_rows = f.at(following, full - 1 - f.line), depth, source.down, f.integer(0)
+        of_columns = following, f.integer(full), source.across, depth
+        packed = f.at(self._packed, self._width * depth), f.integer(full), depth, depth
+        runs = (
+            f.select(f.is_repeat, third, f.select(source.down.equals(1), second, first))
+            for first, second, third in zip(of_rows, of_columns, packed, strict=True)
+        )
+        return _Prefetcher(self._block, *runs)
+
+
+class _Prefetcher:
+    """Fetches `runs` runs of memory, two cache lines at a time and evenly over all tiles: a burst would stall."""
+
+    def __init__(self, block: Block, start: Symbol, runs: Symbol, stride: Symbol, length: Symbol) -> None:
+        self._function = f = block.function
+        self._start, self._stride, self._length = start, stride, length
+        even = (runs << _FRACTION_BITS) // f.maximum(block.depth // _UNROLL * (block.tiles - 1), 1)
+        self._pace = f.minimum(even, f.integer(2 * f.line << _FRACTION_BITS) // f.maximum(length, 2 * f.line))
+        self._progress = Variable(f.integer(0))
+
+    def advance(self) -> None:
+        f, progress = self._function, self._progress.value
+        within = (progress & (1 << _FRACTION_BITS) - 1) * self._length >> _FRACTION_BITS
+        place = f.at(self._start, (progress >> _FRACTION_BITS) * self._stride + within)
+        for line in range(2):
+            f.prefetch(place, line * f.line, f.element, level=2)
+        self._progress.value = progress + self._pace

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dtrain.backends import create_backend
+from dtrain.backends.backend import Launch
+from dtrain.backends.cpu.product import generate_product
+from dtrain.program.kernels import Product
+
+LENGTHS = st.integers(1, 40) | st.integers(41, 140) | st.sampled_from([255, 257, 530])
+generated = pytest.mark.skipif(
+    generate_product(Product(1, 1, 1, None, (1, 1), (1, 1), 1), np.dtype(np.float32)) is None,
+    reason="this processor's products go through BLAS",
+)
+
+
+def run(backend, kernel, operands, rows, steps=1):
+    bound = backend.bind(kernel, [operand.ravel() for operand in operands])
+    backend.record([Launch(bound, step * rows, rows) for step in range(steps)])()
+
+
+def product(x, matrix):
+    (rows, k), n = x.shape, matrix.shape[1]
+    result = np.empty((rows, n), x.dtype)
+    run(create_backend("cpu", x.dtype), Product(1, k, n, "m", (k, 1), (n, 1), n), [x, matrix, result], rows)
+    return result
+
+
+@pytest.mark.parametrize(("dtype", "threads"), [(np.float32, 1), (np.float32, 3), (np.float64, 2)])
+@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@given(
+    rows=LENGTHS | st.just(0),
+    k=LENGTHS,
+    n=LENGTHS,
+    form=st.sampled_from(["plain", "transposed", "outer"]),
+    filled=st.sampled_from([1, 0.5, 0.05, 0]),
+    steps=st.sampled_from([1, 1, 2]),
+)
+def test_any_shape_matches_numpy_and_writes_only_its_result(dtype, threads, rows, k, n, form, filled, steps):
+    random, steps = np.random.default_rng(0), 1 if form == "outer" else steps
+    x = random.normal(size=(rows * steps + 1, k + 2)).astype(dtype)
+    x[random.random(x.shape) >= filled] = 0
+    if form == "outer":
+        other, result = random.normal(size=(rows + 1, n)).astype(dtype), np.full((k + 1, n + 3), 7, dtype)
+        kernel, wanted = Product(k, 1, n, "k", (1, k + 2), (n, 1), n + 3), x[:-1, :k].T @ other[:-1]
+    else:
+        matrix, result = random.normal(size=(k, n)).astype(dtype), np.full((rows * steps + 1, n + 3), 7, dtype)
+        other, strides = (matrix, (n, 1)) if form == "plain" else (matrix.T.copy(), (1, k))
+        kernel, wanted = Product(1, k, n, "m", (k + 2, 1), strides, n + 3), x[:-1, :k] @ matrix
+
+    run(create_backend("cpu", dtype, threads=threads), kernel, [x, other, result], rows, steps)
+
+    np.testing.assert_allclose(result[:-1, :n], wanted, atol=2e-4 if dtype == np.float32 else 1e-12)
+    assert (result[-1] == 7).all() and (result[:, n:] == 7).all()
+
+
+@generated
+def test_a_row_gives_the_same_bits_among_dense_rows_among_zeros_and_alone():
+    random = np.random.default_rng(0)
+    dense, matrix = (random.normal(size=shape).astype(np.float32) for shape in ((32, 700), (700, 203)))
+    dense[0] = dense[0].clip(0)
+    sparse = np.vstack([dense[:1], np.zeros_like(dense[1:])])
+
+    first, *others = (product(x, matrix)[0].tobytes() for x in (dense, sparse, dense[:1]))
+
+    assert others == [first, first]
+
+
+def test_a_nan_among_zeros_reaches_its_row_alone():
+    x = np.zeros((8, 100), np.float32)
+    x[3, 70] = np.nan
+
+    result = product(x, np.ones((100, 96), np.float32))
+
+    assert np.isnan(result[3]).all() and not np.delete(result, 3, axis=0).any()

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from dtrain.backends.cpu import team
+from dtrain.backends.cpu.kernel_function import Arguments, KernelFunction
+from dtrain.backends.cpu.team import Row, Team, rebalanced
+
+
+@pytest.mark.parametrize("speeds", [[1, 0.7], [1, 1, 0.5, 1.3]])
+def test_shares_settle_where_all_threads_take_the_same_time(speeds):
+    shares = np.ones(len(speeds))
+    for _ in range(30):
+        shares = rebalanced(shares, (1e7 * shares / speeds).astype(np.int64))
+    np.testing.assert_allclose(shares, speeds / np.mean(speeds), rtol=0.01)
+
+
+def test_a_thread_that_is_held_up_loses_little_at_once_and_never_all():
+    shares, times = np.ones(2), np.array([1, 10**9])
+    assert rebalanced(shares, times).min() > 0.85
+    for _ in range(100):
+        shares = rebalanced(shares, times)
+    assert shares.min() >= 0.25
+
+
+def test_every_row_is_done_once_however_the_shares_move(monkeypatch):
+    monkeypatch.setattr(team, "_BALANCING_NANOSECONDS", -1)
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(team, "rebalanced", lambda shares, times: random.uniform(0.25, 3, len(shares)))
+    f = KernelFunction(np.dtype(np.float32))
+    with f.loop(*f.share(f.rows, 3)) as row:
+        f.store(f.operand(0), row, f.load(f.operand(0), row, f.element) + 1)
+    counts, threads = np.zeros(100, np.float32), Team(3)
+    arguments, wanted = Arguments([counts], ()), np.zeros(100)
+
+    for rows in range(100):
+        threads.balance()
+        threads.runner([Row(f.machine_code, arguments.address, 0, rows, parts) for parts in (1, 2, 3)])()
+        wanted[:rows] += 3
+
+    np.testing.assert_array_equal(counts, wanted)
