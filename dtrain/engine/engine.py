@@ -77,4 +77,4 @@ def _trained_by(criterion: Node) -> list[Node]:
     """Parameters by their first use, latest first."""
     needed = dict.fromkeys(computed_for([criterion]))
     used = dict.fromkeys([*(operand for node in needed for operand in node.operands if operand in needed), criterion])
-    return [node for node in reversed(used) if node.operation == "LearnableParameter" and node.attributes["multiplier"]]
+    return [node for node in reversed(used) if node.is_trained]

@@ -151,7 +151,7 @@ def test_vector_functions_are_accurate_over_the_whole_range(operation, dtype):
 
 @pytest.mark.parametrize("name", ["classifier", "bidirectional_lstm", "class_based"])
 def test_threads_change_no_bit(name, monkeypatch):
-    monkeypatch.setattr("dtrain.backends.cpu._CYCLES_PER_PART", 1)
+    monkeypatch.setattr("dtrain.backends.cpu.recording._CYCLES_PER_PART", 1)
     net = Builder()
     criterion, minibatch = CATALOGUE[name](net)
     engines = [Engine(net.network, create_backend("cpu", np.float32, threads=n), criterion) for n in (1, 3)]

@@ -35,7 +35,7 @@ class CpuQuantizer:
         return self._bind(_Decoding, values, wires, height)
 
     def _bind(
-        self, kind: "type[_Encoding | _Decoding]", values: NDArray[Any], others: Sequence[NDArray[Any]], height: int
+        self, kind: "_Kind", values: NDArray[Any], others: Sequence[NDArray[Any]], height: int
     ) -> Callable[[], None]:
         backend = self._backend
         settings = height, self._code.words(height, backend.dtype), len(others)
@@ -190,8 +190,11 @@ class _Decoding(_Column):
         self.sweep(unpack)
 
 
+_Kind = Callable[[KernelFunction, Code, Symbol], _Encoding | _Decoding]
+
+
 @cache
-def _function(kind: type[_Encoding | _Decoding], code: Code, dtype: np.dtype[Any]) -> KernelFunction:
+def _function(kind: _Kind, code: Code, dtype: np.dtype[Any]) -> KernelFunction:
     """A kernel whose rows are the columns."""
     function = KernelFunction(dtype)
     with function.loop(*function.share(function.rows)) as column:
