@@ -11,6 +11,7 @@ from dtrain.actions.context import Context
 from dtrain.actions.rehearsal import Rehearsal
 from dtrain.actions.test import check_testing, measure, reported_nodes
 from dtrain.config import Block
+from dtrain.config.ranges import read_real
 from dtrain.data import Purpose
 from dtrain.formats import load_model
 from dtrain.formats.drafts import model_exists
@@ -55,10 +56,7 @@ def check(block: Block, rehearsal: Rehearsal) -> None:
 
 
 def _pause(block: Block) -> float:
-    pause = block.real("sleepTimeBetweenRuns", 0.0)
-    if not 0 <= pause < math.inf:
-        raise block.require("sleepTimeBetweenRuns").error("this must be a number of seconds, 0 or more")
-    return pause
+    return read_real(block, "sleepTimeBetweenRuns", 0.0, lambda pause: 0 <= pause < math.inf, "a time of 0 or more")
 
 
 def _epochs(block: Block) -> range:

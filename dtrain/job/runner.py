@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from dtrain.actions.context import Context, Supplied
 from dtrain.config import Block, format_config
+from dtrain.config.ranges import read_real
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
 from dtrain.job.devices import Devices
@@ -52,7 +53,9 @@ class JobSettings:
         return cls(
             dtype=read_precision(top),
             done_file=top.output_path("doneFile", None),
-            stall_timeout=_stall_timeout(top, communicator.stall_timeout),
+            stall_timeout=read_real(
+                top, "stallTimeout", communicator.stall_timeout, lambda seconds: seconds > 0, "above 0"
+            ),
             traces_progress=top.boolean("progressTracing", False),
         )
 
@@ -149,13 +152,6 @@ def read_precision(top: Block) -> np.dtype[Any]:
     if old_name := top.find("type"):
         raise old_name.error("at the top level this key is now called 'precision'")
     return top.choice("precision", _PRECISIONS, _PRECISIONS["float"])
-
-
-def _stall_timeout(top: Block, default: float) -> float:
-    seconds = top.real("stallTimeout", default)
-    if not seconds > 0:
-        raise top.require("stallTimeout").error("this must be a number of seconds above 0")
-    return seconds
 
 
 def _write_done_file(path: Path, host: str) -> None:

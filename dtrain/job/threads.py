@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from dtrain.config import Block
 from dtrain.parallel import Communicator
+from dtrain.parallel.launcher import usable_cores
 
 # The variables by which users already tell the numerical libraries, in the order in which those look.
 _LIBRARY_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -19,10 +20,6 @@ def choose_threads(top: Block, communicator: Communicator) -> int:
     cores = usable_cores()
     masks = [mask for host, mask in communicator.gather_all([communicator.host, cores]) if host == communicator.host]
     return thread_count(requested, cores, masks, os.environ)
-
-
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
 def thread_count(

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dtrain.config import Block
+from dtrain.config.ranges import read_non_negative, read_size
 from dtrain.monitoring.metrics import MetricsObserver, Sink
 from dtrain.monitoring.records import MetricsFile, metrics_path
 from dtrain.monitoring.terminal import StatusLine
 from dtrain.parallel import Communicator
 from dtrain.training.observer import Observer
 from dtrain.training.probe import Probe
-from dtrain.training.schedules import read_non_negative, read_size
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,6 @@ from typing import Generic, TypeVar
 
 from dtrain.config import Block
 from dtrain.config.ranges import check_range, only_one
-from dtrain.config.ranges import read_non_negative as read_non_negative
-from dtrain.config.ranges import read_size as read_size
 
 T = TypeVar("T", int, float)
 

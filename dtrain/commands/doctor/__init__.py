@@ -16,9 +16,10 @@ from dtrain.config import Block, parse_text
 from dtrain.errors import DtrainError
 from dtrain.job import JobLog
 from dtrain.job.devices import CPU, Devices, DeviceSettings
-from dtrain.job.threads import choose_threads, usable_cores
+from dtrain.job.threads import choose_threads
 from dtrain.monitoring.amounts import counted, in_bytes
 from dtrain.parallel import Communicator
+from dtrain.parallel.launcher import usable_cores
 
 
 def run(arguments: Sequence[str], communicator: Communicator, job_log: JobLog) -> None:
