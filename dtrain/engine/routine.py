@@ -1,6 +1,6 @@
 """Arithmetic on a backend's arrays that is no part of a network, such as an update rule."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from dtrain.backends import Array, Backend
 from dtrain.compiler import compile_program
@@ -14,8 +14,12 @@ class BoundRoutine:
 
     def run(self, rows: Mapping[Axis, int] | None = None) -> None:
         """Carry out the assignments, on this many rows of each axis."""
+        self.recorded(rows)()
+
+    def recorded(self, rows: Mapping[Axis, int] | None = None) -> Callable[[], None]:
+        """`run` for rows that never change, without its look-up."""
         (stage,) = self._executable.stages(tuple([(1, (rows or {})[axis]) for axis in self._executable.axes]))
-        stage()
+        return stage
 
 
 class Routine:

@@ -32,12 +32,6 @@ class _Feed:
     source: Callable[[Batch], ArrayLike]
     number: float | None = None
 
-    def fill(self, values: ArrayLike, backend: Backend) -> None:
-        number = values if isinstance(values, float) else None
-        if number is None or number != self.number:
-            backend.upload(self.target, values)
-            self.number = number
-
 
 class Step:
     """It is compiled when the first minibatch shows which inputs arrive as indices, and replayed from then on."""
@@ -69,11 +63,15 @@ class Step:
         while lowering.first_checks:
             check, axis = lowering.first_checks.popitem()
             check(batch.layout(axis))
-        extents = tuple([batch.extent(axis) for axis in self._axes])
+        extents = tuple(map(batch.extent, self._axes))
         if extents != self._extents:
             self._resize(extents)
         for feed in self._feeds:
-            feed.fill(feed.source(batch), self._backend)
+            values = feed.source(batch)
+            number = values if isinstance(values, float) else None
+            if number is None or number != feed.number:
+                self._backend.upload(feed.target, values)
+                feed.number = number
         if lowering.carried:
             self._carried.before_run(batch)
 

@@ -102,7 +102,8 @@ class Lowering:
         """A number for each row: `function(layout, *arguments)`, with each axis among the arguments as its layout."""
 
         def source(batch: Batch) -> ArrayLike:
-            return function(*[batch.layout(item) if isinstance(item, Axis) else item for item in (axis, *arguments)])
+            others = arguments and [batch.layout(item) if isinstance(item, Axis) else item for item in arguments]
+            return function(batch.layout(axis), *others)
 
         key = (axis, function, arguments)
         if key not in self._tables:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from time import perf_counter
 
@@ -39,7 +39,7 @@ class StripedExchange(Exchange):
         total = p.external("total", (), elements)
         terms = {p.external(f"rank {rank}", (), elements): array[stripe] for rank, array in enumerate(gradients)}
         routine = Routine(group.backend, {total: reduce(add, terms)}).bind({total: self.total[stripe], **terms})
-        self._add_up = partial(routine.run, {elements: stripe.stop - stripe.start})
+        self._add_up = routine.recorded({elements: stripe.stop - stripe.start})
 
     def advance(self) -> None:
         pass

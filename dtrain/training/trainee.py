@@ -116,14 +116,14 @@ class Trainee:
         latest, earlier = p.external("latest", (), elements), p.external("earlier", (), elements)
         room = self._backend.zeros(count)
         bound = Routine(self._backend, {latest: earlier + latest}).bind({latest: self.engine.gradients, earlier: room})
-        return room, lambda: bound.run({elements: count})
+        return room, bound.recorded({elements: count})
 
     def samples(self, minibatch: Minibatch) -> tuple[int, int]:
         """The n of the update rule, for this rank's share and for all. Gaps count if the criterion is one sum."""
-        layouts = minibatch.layouts.values()
-        if self._counts_gaps:
-            return max([layout.rows for layout in layouts] or [0]), minibatch.total_rows
-        return max([layout.samples for layout in layouts] or [0]), minibatch.total_samples
+        own = 0
+        for layout in minibatch.layouts.values():
+            own = max(own, layout.rows if self._counts_gaps else layout.samples)
+        return own, minibatch.total_rows if self._counts_gaps else minibatch.total_samples
 
     def bind_update(self, gradients: Sequence[Array], span: slice | None) -> Update:
         return self.updater.bind(gradients, span, self.step.sparse_parameters)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from dtrain.backends import Array, Backend
-from dtrain.engine import Routine
+from dtrain.engine import BoundRoutine, Routine
 from dtrain.program import primitives as p
 from dtrain.program.primitives import Value
 from dtrain.program.value import Dimensions
@@ -27,8 +27,8 @@ class NamedRoutine:
     def external(self, name: str, shape: Dimensions = (), axis: p.Axis | None = None) -> Value:
         return self._externals.setdefault(name, p.external(name, shape, axis))
 
-    def bind(self, arrays: Mapping[str, Array]) -> Callable[[dict[p.Axis, int]], None]:
-        return self._routine.bind({value: arrays[name] for name, value in self._externals.items()}).run
+    def bind(self, arrays: Mapping[str, Array]) -> BoundRoutine:
+        return self._routine.bind({value: arrays[name] for name, value in self._externals.items()})
 
 
 def dense_step(

@@ -71,22 +71,19 @@ class Updater:
         """See `Learner.updater`. The flags of `Touched` follow the order of `sparse`."""
         start, stop, _ = (span or slice(None)).indices(len(self._values))
         passes = [
-            (self._dense(len(gradients)).bind(self._arrays(run, gradients)), {ELEMENTS: run.stop - run.start})
+            self._recorded(self._dense(len(gradients)), run, gradients)
             for run in (run.within(start, stop) for run in self._dense_runs(sparse))
             if run.start < run.stop
         ]
         sparse_passes = [self._bind_sparse(node, gradients, flags) for node, flags in column_flags(sparse).items()]
-        passes += [
-            (self._noise_and_l1().bind(self._arrays(run, ())), {ELEMENTS: run.stop - run.start})
-            for run in self._keyed_runs(start, stop)
-        ]
+        passes += [self._recorded(self._noise_and_l1(), run, ()) for run in self._keyed_runs(start, stop)]
 
         def update(samples: int, touched: Touched) -> None:
             self._advance(samples)
             for run_sparse in sparse_passes:
                 run_sparse(touched)
-            for run, counts in passes:
-                run(counts)
+            for run in passes:
+                run()
 
         return update
 
@@ -151,10 +148,13 @@ class Updater:
                 for first in range(run.start - run.start % INDEX_LIMIT, run.stop, INDEX_LIMIT):
                     yield run.within(first, first + INDEX_LIMIT)
 
+    def _recorded(self, routine: NamedRoutine, run: _Run, gradients: Sequence[Array]) -> Callable[[], None]:
+        return routine.bind(self._arrays(run, gradients)).recorded({ELEMENTS: run.stop - run.start})
+
     def _bind_sparse(self, node: Node, gradients: Sequence[Array], flags: slice) -> Callable[[Touched], None]:
         backend, (height, columns) = self._backend, node.matrix_shape
         index, arrays = backend.zeros(columns), self._arrays(self._runs[node], gradients)
-        run = self._sparse(height).bind({**arrays, "index": index})
+        run = self._sparse(height).bind({**arrays, "index": index}).run
 
         def update(touched: Touched) -> None:
             used = np.flatnonzero(touched[flags]).astype(backend.dtype)

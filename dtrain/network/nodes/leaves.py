@@ -38,7 +38,8 @@ def _input(lowering: Lowering, node: Node) -> Value:
         return p.apply("equal", p.element_number(shape), index)
     if form is SparseRows:
         lowering.entries[node] = _entries(lowering, node)
-    return lowering.fed(node.name, shape, axis, lambda batch: to_dense(batch.stream(node), node.size))
+    size = node.size
+    return lowering.fed(node.name, shape, axis, lambda batch: to_dense(batch.stream(node), size))
 
 
 def _entries(lowering: Lowering, node: Node) -> Entries:
