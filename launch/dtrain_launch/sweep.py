@@ -12,7 +12,10 @@ from dtrain.errors import DtrainError
 from dtrain_launch.settings import Place, Settings, override, override_everywhere, read_settings
 
 MAXIMUM_TASKS = 1000
-_OUTPUT_KEYS = {"stderr", "donefile", "outputpath", "outputfile", "outputdotfile", "outputmodelpath", "dumpfilename"}
+_OUTPUT_KEYS = {
+    *("stderr", "donefile", "tensorboardlogdir"),
+    *("outputpath", "outputfile", "outputdotfile", "dumpfilename", "dbnmodelpath"),
+}
 _LONGEST_NAME = 100
 
 
@@ -51,28 +54,47 @@ def sweep_tasks(arguments: Sequence[str], sweeps: Sequence[Sweep]) -> list[list[
     for number, (task, chosen, paths) in enumerate(zip(tasks, combinations, written, strict=True)):
         label = "_".join(f"{sweep.key.rpartition('.')[2]}-{value}" for sweep, value in chosen)
         folder = f"{number}_" + re.sub(r"[^A-Za-z0-9_.-]", "_", label)[:_LONGEST_NAME]
-        task += [override(place, f'"{_within(folder, path)}"') for place, path in paths.items() if writers[path] > 1]
+        shared = {place: path for place, path in paths.items() if writers[path] > 1}
+        task += [override(place, f'"{_within(folder, place, path)}"') for place, path in shared.items()]
     return tasks
 
 
 def _written_paths(settings: Settings) -> dict[Place, str]:
-    """The keys that name an output, a model that the job trains, or such a model's epoch."""
-    texts, models = {}, set()
-    for place, setting in settings.items():
-        with suppress(DtrainError):
-            texts[place] = setting.text()
-            block = setting.owner
-            optimizer = block.optional_block("optimizer") or block.optional_block("SGD")
-            if optimizer and len(place) > 1 and re.search("train|adapt", block.text("action", "train"), re.IGNORECASE):
-                models.add(optimizer.text("modelPath"))
+    """The keys that name an output, a model that the job writes, or a file that is named after such a model."""
+    texts = {place: setting.text() for place, setting in settings.items()}
+    models = _written_models(settings)
     return {
         place: text
         for place, text in texts.items()
         if text not in ("", "-")
-        if place[-1].lower() in _OUTPUT_KEYS or not models.isdisjoint([text, re.sub(r"\.\d+$", "", text)])
+        if _is_output(place) or not models.isdisjoint([text, re.sub(r"\.(\d+|PBN)$", "", text)])
     }
 
 
-def _within(folder: str, path: str) -> str:
-    """`out/model.dnn` becomes `out/FOLDER/model.dnn`."""
+def _is_output(place: Place) -> bool:
+    *blocks, key = (name.lower() for name in place)
+    return key in _OUTPUT_KEYS or (key == "file" and "writer" in blocks)
+
+
+def _written_models(settings: Settings) -> set[str]:
+    """Only the commands that run count: the model of any other is there already, and must be read where it is."""
+    top = next((setting.owner for place, setting in settings.items() if len(place) == 1), None)
+    if top is None:
+        return set()
+    models = set()
+    for name in top.texts("command", ["train"]):
+        with suppress(DtrainError):  # the job itself will say what is wrong
+            block = top.block(name)
+            models |= {block.text("outputModelPath", ""), block.text("newModelPath", "")}
+            if re.search("train|adapt", block.text("action", "train"), re.IGNORECASE):
+                optimizer = block.find("optimizer")  # which may be just a variable
+                sgd = optimizer.block() if optimizer and optimizer.is_block else block.block("SGD")
+                models.add(sgd.text("modelPath"))
+    return models
+
+
+def _within(folder: str, place: Place, path: str) -> str:
+    """`out/model.dnn` becomes `out/FOLDER/model.dnn`. TensorBoard compares the runs below one folder."""
+    if place[-1].lower() == "tensorboardlogdir":
+        return f"{path}/{folder}"
     return re.sub(r"[^/\\]*$", lambda name: f"{folder}/{name[0]}", path, count=1)

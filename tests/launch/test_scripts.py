@@ -164,6 +164,27 @@ def test_a_sweep_reaches_into_blocks_and_gives_each_task_its_files(cluster):
     }
 
 
+@pytest.mark.parametrize(
+    ("job", "moved"),
+    [
+        (["optimizer=adam"], ['modelPath="out/1_x-2/net.dnn"', 'score=[modelPath="out/1_x-2/net.dnn.3"]']),
+        (["command=score", "tensorBoardLogDir=board"], ['tensorBoardLogDir="board/1_x-2"']),
+        (
+            ["command=cut:other", "cut=[action=SVD; outputModelPath=given.dnn]"],
+            ['cut=[outputModelPath="1_x-2/given.dnn"]', 'other=[modelPath="1_x-2/given.dnn"]'],
+        ),
+        (
+            ["command=tag", "tag=[action=write; reader=[file=in]; writer=[tags=[file=tags]]]"],
+            ['tag=[writer=[tags=[file="1_x-2/tags"]]]'],
+        ),
+    ],
+)
+def test_a_sweep_moves_what_its_commands_write_and_nothing_else(cluster, job, moved):
+    cluster.write("slurm", "--sweep=x=1,2", job=job)
+    cluster.run(0)
+    assert set(cluster.job_arguments()[4 + len(job) :]) == {"x=2", 'stderr="out/1_x-2/log"', *moved}
+
+
 def test_paths_that_differ_already_stay(cluster):
     cluster.write("slurm", "--sweep=Name=a,b")
     cluster.run(0)
