@@ -77,8 +77,8 @@ class Communicator(ABC):
         """Every rank's value, in rank order."""
 
     @abstractmethod
-    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
-        """Overwrite the array with that of rank `root`."""
+    def broadcast_array(self, array: NDArray[Any]) -> None:
+        """Overwrite the array with that of rank 0."""
 
     @abstractmethod
     def start_sum(self, array: NDArray[Any]) -> Transfer:
@@ -137,7 +137,7 @@ class SingleCommunicator(Communicator):
     def gather_all(self, value: Json) -> list[Json]:
         return [value]
 
-    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
+    def broadcast_array(self, array: NDArray[Any]) -> None:
         pass
 
     def start_sum(self, array: NDArray[Any]) -> Transfer:

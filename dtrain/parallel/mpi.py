@@ -80,8 +80,8 @@ class MpiCommunicator(Communicator):
         self._started(lambda: [self._world.Iallgatherv(own, [texts, lengths.tolist(), MPI.BYTE])]).wait()
         return [json.loads(text.tobytes()) for text in np.split(texts, np.cumsum(lengths[:-1]))]
 
-    def broadcast_array(self, array: NDArray[Any], root: int = 0) -> None:
-        self._started(lambda: [self._world.Ibcast(piece, root) for piece in self._pieces(array)]).wait()
+    def broadcast_array(self, array: NDArray[Any]) -> None:
+        self._started(lambda: [self._world.Ibcast(piece, 0) for piece in self._pieces(array)]).wait()
 
     def start_sum(self, array: NDArray[Any]) -> Transfer:
         return self._started(

@@ -28,8 +28,8 @@ def use_collectives(_):
     group.sum(sums)
     assert sums.ravel().tolist() == [3 * 2**40 * i + 3 for i in range(14)]
     group.sum(np.empty(0))
-    copied = np.full(11, rank, np.float32)
-    group.broadcast_array(copied, root=2)
+    copied = np.full(11, rank + 2, np.float32)
+    group.broadcast_array(copied)
     assert (copied == 2).all()
     received = {other: np.empty(10 * other) for other in others}
     group.start_exchange({other: np.arange(10.0 * rank) + other for other in others}, received, 5).wait()
