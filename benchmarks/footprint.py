@@ -11,23 +11,19 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 
-
-def processes_under(pid: int) -> list[int]:
-    with suppress(OSError):
-        children = [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-        return [pid, *(found for child in children for found in processes_under(child))]
-    return []
+import psutil
 
 
 def proportional_megabytes(pid: int) -> float:
     """Memory that several processes share counts once in all."""
     total = 0
-    for process in processes_under(pid):
-        with suppress(OSError, TypeError):
-            total += int(re.search(r"Pss:\s*(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text())[1])
-    return total / 1024
+    with suppress(psutil.NoSuchProcess):
+        first = psutil.Process(pid)
+        for process in [first, *first.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+    return total / 2**20
 
 
 def run(command: list[str], cache: str) -> tuple[float, float, str]:

@@ -29,7 +29,8 @@ def measure(name: str, options: argparse.Namespace) -> str:
     parallel = f"parallelizationMethod = {method}; parallelizationStartEpoch = 2; {method} = [{keys}]"
     with tempfile.TemporaryDirectory() as out:
         job = [f"configFile={JOB}/mnist.cntk", f"ConfigDir={JOB}", f"DataDir={options.data}", f"OutputDir={out}"]
-        changes = f"train=[SGD=[maxEpochs = {options.epochs}; ParallelTrain = [{parallel}]]]"
+        rates = "learningRatesPerMB = 0.5*4:0.2*2:0.05:0.02"
+        changes = f"train=[SGD=[{rates}; maxEpochs = {options.epochs}; ParallelTrain = [{parallel}]]]"
         log = run_dtrain([*job, changes], options.ranks, options.link)
     accuracy = 100 * (1 - figures(log, "err")[-1])
     seconds, sent = (statistics.median(figures(log, figure)[1:]) for figure in ("epochTime", "bytesSent"))

@@ -1,12 +1,12 @@
 """Jobs that go on in the background while a test does something to them."""
 
-import os
 import shutil
-import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 DEMO = Path(__file__).parent.parent / "configs" / "demo"
 
@@ -39,18 +39,8 @@ def in_background(command, folder):
     try:
         yield process
     finally:
-        for pid in descendants(process.pid) if process.poll() is None else ():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
         process.kill()
         process.wait()
-
-
-def descendants(pid):
-    """The processes that this one has started, each before its own."""
-    with suppress(OSError):
-        children = [
-            int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
-        ]
-        return [found for child in children for found in (child, *descendants(child))]
-    return []

@@ -1,9 +1,9 @@
-import os
-import signal
 import sys
 
+import psutil
+
 from jobs import mpiexec, run_command
-from running import descendants, in_background, long_demo, wait_for
+from running import in_background, long_demo, wait_for
 
 
 def launch(*arguments):
@@ -15,7 +15,7 @@ def test_a_killed_rank_and_then_a_stop_end_in_the_unbroken_model(tmp_path, dtrai
     command = launch("--", *long_demo(tmp_path, "broken"))
     with in_background(command, tmp_path) as launcher:
         wait_for((tmp_path / "broken/spirals.dnn.1.ckp").exists)
-        os.kill(descendants(launcher.pid)[-1], signal.SIGKILL)
+        psutil.Process(launcher.pid).children(recursive=True)[-1].kill()
         wait_for(lambda: "restart 1" in (tmp_path / "console.txt").read_text())
         wait_for((tmp_path / "broken/spirals.dnn.3").exists)
         launcher.terminate()
