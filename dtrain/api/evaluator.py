@@ -25,7 +25,8 @@ from dtrain.network.nodes.leaves import INPUTS
 from dtrain.parallel import SingleCommunicator
 from dtrain.training.schedules import read_sizes
 
-# Limiting the threads of BLAS takes as long as a whole call with a few samples, so such calls go without.
+# The backend calls BLAS on threads of its own. Limiting BLAS to one takes as long as a call with a few samples,
+# so such calls go without.
 _FEW_ELEMENTS = 1 << 14
 
 
@@ -45,8 +46,7 @@ class Evaluator:
             if "numCPUThreads" not in top:
                 top = top.overridden(numCPUThreads=1)
             alone, dtype = SingleCommunicator(), read_precision(top)
-            self._threads = choose_threads(top, alone)
-            backend = Devices(alone, dtype, self._threads).backend
+            backend = Devices(alone, dtype, choose_threads(top, alone)).backend
             network = saved_or_built_network(top, Context(alone, dtype, backend, lambda *_: None, time(), supplied))
         self._piece = read_sizes(top, "minibatchSize", DEFAULT_MINIBATCH_SIZE).at(1)
         listed = named_nodes(top, "outputNodeNames", network, strict=True)
@@ -81,7 +81,7 @@ class Evaluator:
         inputs = by_input(inputs)
         if sum(getattr(data, "size", _FEW_ELEMENTS) for data in inputs.values()) < _FEW_ELEMENTS:
             return self._evaluate(inputs, outputs)
-        with self._libraries.limit(limits=self._threads):
+        with self._libraries.limit(limits=1):
             return self._evaluate(inputs, outputs)
 
     def reset_state(self) -> None:

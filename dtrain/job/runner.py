@@ -90,14 +90,14 @@ def run_job(top: Block, communicator: Communicator, job_log: JobLog, supplied: S
 
     context = Context(communicator, dtype, devices.backend, tracing.update, started, supplied, job_log.status_line)
     outcomes = []
-    with threadpool_limits(threads):
-        for task in tasks:
-            if task.action.computes:
-                devices.show_map(task.block)
-            with tracing.running(task):
-                outcomes.append(_run_task(task, context, job_log.trace_level))
-            if task.training:  # later commands read the trained model
-                context = replace(context, supplied=replace(supplied, network=None))
+    for task in tasks:
+        if task.action.computes:
+            devices.show_map(task.block)
+        # A backend brings threads of its own, and calls BLAS on each.
+        with threadpool_limits(1 if task.action.computes else threads), tracing.running(task):
+            outcomes.append(_run_task(task, context, job_log.trace_level))
+        if task.training:  # later commands read the trained model
+            context = replace(context, supplied=replace(supplied, network=None))
     if done_file:
         communicator.on_first_rank(lambda: _write_done_file(done_file, communicator.host))
     log.info("__COMPLETED__" if job_log.timestamping else "COMPLETED.")

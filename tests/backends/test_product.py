@@ -5,14 +5,21 @@ from hypothesis import strategies as st
 
 from dtrain.backends import create_backend
 from dtrain.backends.backend import Launch
-from dtrain.backends.cpu.product import generate_product
+from dtrain.backends.cpu import product as products
 from dtrain.program.kernels import Product
 
-LENGTHS = st.integers(1, 40) | st.integers(41, 140) | st.sampled_from([255, 257, 530])
-generated = pytest.mark.skipif(
-    generate_product(Product(1, 1, 1, None, (1, 1), (1, 1), 1), np.dtype(np.float32)) is None,
-    reason="this processor's products go through BLAS",
-)
+LENGTHS = st.integers(1, 3) | st.integers(4, 40) | st.integers(41, 140) | st.sampled_from([255, 257, 530])
+
+
+@pytest.fixture(scope="class", params=["own", "blas"])
+def either_kernel(request):
+    if request.param == "own" and not products.has_own_kernel():
+        pytest.skip("this processor's products go through BLAS")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(products, "has_own_kernel", lambda: request.param == "own")
+        patch.setattr("dtrain.backends.cpu._generated", products.generate_product)  # past the cache
+        patch.setattr("dtrain.backends.cpu.recording._CYCLES_PER_PART", 100)
+        yield
 
 
 def run(backend, kernel, operands, rows, steps=1):
@@ -27,8 +34,9 @@ def product(x, matrix):
     return result
 
 
+@pytest.mark.usefixtures("either_kernel")
 @pytest.mark.parametrize(("dtype", "threads"), [(np.float32, 1), (np.float32, 3), (np.float64, 2)])
-@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(
     rows=LENGTHS | st.just(0),
     k=LENGTHS,
@@ -55,7 +63,7 @@ def test_any_shape_matches_numpy_and_writes_only_its_result(dtype, threads, rows
     assert (result[-1] == 7).all() and (result[:, n:] == 7).all()
 
 
-@generated
+@pytest.mark.skipif(not products.has_own_kernel(), reason="this processor's products go through BLAS")
 def test_a_row_gives_the_same_bits_among_dense_rows_among_zeros_and_alone():
     random = np.random.default_rng(0)
     dense, matrix = (random.normal(size=shape).astype(np.float32) for shape in ((32, 700), (700, 203)))
@@ -74,3 +82,8 @@ def test_a_nan_among_zeros_reaches_its_row_alone():
     result = product(x, np.ones((100, 96), np.float32))
 
     assert np.isnan(result[3]).all() and not np.delete(result, 3, axis=0).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_blas_of_numpys_wheel_is_found(dtype):
+    assert len(set(products.find_routines(np.dtype(dtype)))) == 2

@@ -34,7 +34,7 @@ def test_every_row_is_done_once_however_the_shares_move(monkeypatch):
 
     for rows in range(100):
         threads.balance()
-        threads.runner([Row(f.machine_code, arguments.address, 0, rows, parts) for parts in (1, 2, 3)])()
+        threads.runner([Row(f.machine_code, arguments.address, 0, rows, parts, rows % 4 == 0) for parts in (1, 2, 3)])()
         wanted[:rows] += 3
 
     np.testing.assert_array_equal(counts, wanted)

@@ -5,6 +5,7 @@ import pytest
 
 from catalogue import CATALOGUE, FRAMES, lstm_layer
 from dtrain.backends import create_backend
+from dtrain.backends.cpu.product import has_own_kernel
 from dtrain.data import narrow
 from dtrain.engine import Engine, Routine
 from dtrain.errors import DtrainError
@@ -149,6 +150,7 @@ def test_vector_functions_are_accurate_over_the_whole_range(operation, dtype):
     np.testing.assert_allclose(*results, rtol=6 * np.finfo(dtype).eps)
 
 
+@pytest.mark.skipif(not has_own_kernel(), reason="how BLAS rounds depends on the size of a thread's share")
 @pytest.mark.parametrize("name", ["classifier", "bidirectional_lstm", "class_based"])
 def test_threads_change_no_bit(name, monkeypatch):
     monkeypatch.setattr("dtrain.backends.cpu.recording._CYCLES_PER_PART", 1)

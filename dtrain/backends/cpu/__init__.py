@@ -21,7 +21,7 @@ from dtrain.backends.reference import interpreted
 from dtrain.program.kernels import Fused, Kernel, Product
 from dtrain.program.windows import Convolution, Pooling
 
-# A generator returns None for a kernel that NumPy and its BLAS do better.
+# A generator returns None for a kernel that is left to NumPy.
 GENERATORS: dict[type, Callable[[Any, np.dtype[Any]], Generated | None]] = {
     Fused: generate_fused,
     Product: generate_product,

@@ -234,6 +234,11 @@ class Function:
         self._declarations[name] = f"declare {result} @{name}({', '.join(str(x.type) for x in arguments)})"
         return self.emit(result, f"call {flags} {result} @{name}({', '.join(map(str, arguments))})")
 
+    def call_address(self, address: Symbol, *arguments: Symbol) -> None:
+        """Call the function without a result that lies at an address, given as an integer."""
+        pointer = self.emit(POINTER, f"inttoptr {address} to ptr")
+        self.emit(VOID, f"call void {pointer.text}({', '.join(map(str, arguments))})")
+
     def intrinsic(self, name: str, *operands: Number) -> Symbol:
         """An element-wise intrinsic such as "sqrt", "fabs" or "fmuladd"."""
         arguments = self.unified(*operands)

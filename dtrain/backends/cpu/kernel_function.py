@@ -71,6 +71,7 @@ class Generated:
     cycles_per_row: float
     constants: Sequence[int] = ()
     kept_elements: int = 0
+    needs_even_shares: bool = False
 
 
 class Arguments:

@@ -55,5 +55,6 @@ class Recording:
     def _row(self, native: Native, first: int, rows: int) -> Row:
         arguments = native.alone if self._uses[native] == 1 else native.in_loop[native in self._started]
         self._started.add(native)
-        parts = max(1, min(self._team.threads, int(native.generated.cycles_per_row * rows / _CYCLES_PER_PART)))
-        return Row(native.generated.function.machine_code, arguments.address, first, rows, parts)
+        generated = native.generated
+        parts = max(1, min(self._team.threads, int(generated.cycles_per_row * rows / _CYCLES_PER_PART)))
+        return Row(generated.function.machine_code, arguments.address, first, rows, parts, generated.needs_even_shares)

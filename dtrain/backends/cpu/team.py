@@ -46,6 +46,7 @@ class Row(NamedTuple):
     first: int
     rows: int
     parts: int
+    is_even: bool = False
 
 
 class Team:
@@ -125,19 +126,24 @@ def _add_time(function: Function, mailbox: Symbol, sign: int) -> None:
 
 
 def _launch(function: Function, launch: Symbol, mailboxes: Symbol, part: Symbol, threads: Symbol) -> None:
-    """Only a launch that all threads take part in is timed, so that their times compare."""
+    """A launch is timed only if all threads do their own shares of it, so that their times compare."""
     mailbox, parts = _mailbox(function, mailboxes, part), _field(function, launch, "parts")
     all_shares = function.load(_mailbox(function, mailboxes, parts - 1), _END, "i64")
+    is_even = _field(function, launch, "is_even") > 0
+    edges = (
+        function.select(is_even, place * WHOLE // parts, function.load(mailbox, edge, "i64") * WHOLE // all_shares)
+        for place, edge in ((part, _BEGIN), (part + 1, _END))
+    )
     arguments = (
         _field(function, launch, "arguments", "ptr"),
         *(_field(function, launch, name) for name in ("first", "rows")),
-        *(function.load(mailbox, edge, "i64") * WHOLE // all_shares for edge in (_BEGIN, _END)),
+        *edges,
         function.load(mailbox, _SCRATCH, "ptr"),
     )
-    kernel, is_timed = _field(function, launch, "kernel", "ptr"), (parts > 1) & parts.equals(threads)
+    is_timed = (parts > 1) & parts.equals(threads) & ~is_even
     with function.when(is_timed):
         _add_time(function, mailbox, -1)
-    function.emit(VOID, f"call void {kernel.text}({', '.join(map(str, arguments))})")
+    function.call_address(_field(function, launch, "kernel"), *arguments)
     with function.when(is_timed):
         _add_time(function, mailbox, 1)
 

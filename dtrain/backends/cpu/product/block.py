@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from dtrain.backends.cpu.assembler import Symbol, Variable
 from dtrain.backends.cpu.kernel_function import KernelFunction
+from dtrain.backends.cpu.product.share import Matrix
 
 # The packed rows of the left operand are interleaved in groups of this many.
 TILE_ROWS = 4
@@ -13,17 +13,6 @@ TILE_ROWS = 4
 DEPTH = 256
 BLOCK_BYTES = 256 << 10
 _PANEL_BYTES = 32 << 10
-
-
-class Matrix(NamedTuple):
-    """One of the two strides is 1."""
-
-    start: Symbol
-    down: Symbol
-    across: Symbol
-
-    def moved(self, f: KernelFunction, row: Symbol | int, column: Symbol | int) -> "Matrix":
-        return self._replace(start=f.at(self.start, self.down * row + self.across * column))
 
 
 @dataclass(frozen=True)

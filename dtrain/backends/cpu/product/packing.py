@@ -2,7 +2,8 @@
 
 from dtrain.backends.cpu.assembler import Symbol
 from dtrain.backends.cpu.kernel_function import KernelFunction
-from dtrain.backends.cpu.product.block import TILE_ROWS, Block, Matrix
+from dtrain.backends.cpu.product.block import TILE_ROWS, Block
+from dtrain.backends.cpu.product.share import Matrix
 
 
 def pack_left(block: Block) -> None:

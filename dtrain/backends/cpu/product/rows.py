@@ -6,8 +6,9 @@ takes a load for each multiply-add, which the first-level cache can just supply.
 """
 
 from dtrain.backends.cpu.assembler import INTEGER, Symbol, Variable
-from dtrain.backends.cpu.product.block import DEPTH, TILE_ROWS, Block, Matrix
+from dtrain.backends.cpu.product.block import DEPTH, TILE_ROWS, Block
 from dtrain.backends.cpu.product.packing import pack_right
+from dtrain.backends.cpu.product.share import Matrix
 
 # The steps that one mask covers, and with which a panel fits into the first-level cache.
 _SPAN = 64

@@ -1,0 +1,44 @@
+"""A matrix product for the shapes of training, where one side is only a minibatch tall.
+
+The left operand is packed a block at a time. A block is then multiplied in `tiles`, or in `rows` if many of its
+elements are 0. Both add the same terms in the same order, so the choice changes no bit of a finite result.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dtrain.backends.cpu.assembler import Symbol, Type
+from dtrain.backends.cpu.kernel_function import KernelFunction
+from dtrain.backends.cpu.product.block import BLOCK_BYTES, DEPTH, Block
+from dtrain.backends.cpu.product.packing import pack_left
+from dtrain.backends.cpu.product.rows import multiply_in_rows, suits_rows
+from dtrain.backends.cpu.product.share import Share
+from dtrain.backends.cpu.product.tiles import multiply_in_tiles
+
+
+def multiply_in_blocks(share: Share) -> None:
+    f = share.function
+    # One pass is made even without depth, to write the zeros.
+    with (
+        _even_blocks(f, f.maximum(share.depth, 1), DEPTH) as (step, depth),
+        _even_blocks(f, share.height, BLOCK_BYTES * 8 // (DEPTH * Type(f.element).bits)) as (row, height),
+    ):
+        depth = f.minimum(depth, share.depth)
+        kept = f.at(f.kept, step * (share.all_columns + f.lanes) + share.first_column * depth)
+        operands = share.left.moved(f, row, step), share.right.moved(f, step, 0), share.result.moved(f, row, 0)
+        block = Block(f, *operands, height, depth, share.width, adds=step > 0, kept=kept)
+        pack_left(block)
+        in_rows = suits_rows(block)
+        with f.when(in_rows):
+            multiply_in_rows(block)
+        with f.when(~in_rows):
+            multiply_in_tiles(block)
+
+
+@contextmanager
+def _even_blocks(f: KernelFunction, whole: Symbol, longest: int) -> Iterator[tuple[Symbol, Symbol]]:
+    """The start and length of each of the fewest blocks of about equal length, a multiple of 4."""
+    blocks = f.maximum((whole + (longest - 1)) // longest, 1)
+    length = (whole + blocks * 4 - 1) // (blocks * 4) * 4
+    with f.loop(0, whole, length) as start:
+        yield start, f.minimum(length, whole - start)

@@ -1,0 +1,59 @@
+"""The part of a product that one thread computes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dtrain.backends.cpu.assembler import Symbol
+from dtrain.backends.cpu.kernel_function import KernelFunction
+from dtrain.program.kernels import Product
+
+SETTINGS = 13
+_ROW_UNIT = 4
+
+
+def settings_of(kernel: Product) -> tuple[int, ...]:
+    """What `Share.of` reads."""
+    (m, k, n), (m_with_row, k_with_row, _) = kernel.extents(0), kernel.extents(1)
+    strides = *kernel.left_strides, *kernel.right_strides, kernel.result_stride
+    return m, m_with_row - m, k, k_with_row - k, n, *strides, *kernel.row_strides
+
+
+class Matrix(NamedTuple):
+    """One of the two strides is 1."""
+
+    start: Symbol
+    down: Symbol
+    across: Symbol
+
+    def moved(self, f: KernelFunction, row: Symbol | int, column: Symbol | int) -> "Matrix":
+        return self._replace(start=f.at(self.start, self.down * row + self.across * column))
+
+
+@dataclass(frozen=True)
+class Share:
+    """`left` is (height, depth) and `right` (depth, width). They lie from `first_column` on, of `all_columns`."""
+
+    function: KernelFunction
+    left: Matrix
+    right: Matrix
+    result: Matrix
+    height: Symbol
+    depth: Symbol
+    width: Symbol
+    first_column: Symbol
+    all_columns: Symbol
+
+    @staticmethod
+    def of(f: KernelFunction) -> "Share":
+        """Threads share the longer side of the result, since each packs the other operand for itself."""
+        m, m_per_row, k, k_per_row, n, *strides = map(f.setting, range(SETTINGS))
+        m, k = m + m_per_row * f.rows, k + k_per_row * f.rows
+        starts = [f.at(f.operand(number), f.first * stride) for number, stride in enumerate(strides[5:])]
+        left, right = Matrix(starts[0], *strides[:2]), Matrix(starts[1], *strides[2:4])
+        result = Matrix(starts[2], strides[4], f.integer(1))
+
+        by_rows, rows, columns = m > n, f.share(m, _ROW_UNIT), f.share(n, f.line)
+        top, bottom = f.select(by_rows, rows[0], 0), f.select(by_rows, rows[1], m)
+        first, last = f.select(by_rows, 0, columns[0]), f.select(by_rows, n, columns[1])
+        operands = left.moved(f, top, 0), right.moved(f, 0, first), result.moved(f, top, first)
+        return Share(f, *operands, bottom - top, k, last - first, first, n)
