@@ -12,6 +12,7 @@ from dtrain.program.kernels import Kernel
 
 # Flat memory on the backend's device. Callers may slice it and ask for its size, and leave all else to the backend.
 Array = Any
+CACHE_LINE = 64  # bytes
 
 
 class Launch(NamedTuple):
@@ -62,12 +63,11 @@ class Backend(ABC):
 
 class HostBackend(Backend):
     on_host = True
-    _CACHE_LINE = 64
 
     def zeros(self, count: int, dtype: DTypeLike | None = None) -> NDArray[Any]:
         element = self.dtype if dtype is None else np.dtype(dtype)
-        memory = np.zeros(count * element.itemsize + self._CACHE_LINE, np.uint8)
-        skipped = -memory.ctypes.data % self._CACHE_LINE
+        memory = np.zeros(count * element.itemsize + CACHE_LINE, np.uint8)
+        skipped = -memory.ctypes.data % CACHE_LINE
         return memory[skipped : skipped + count * element.itemsize].view(element)
 
     def upload(self, target: Array, values: ArrayLike) -> None:

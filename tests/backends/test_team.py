@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 
+from catalogue import CATALOGUE
+from dtrain.backends import create_backend
 from dtrain.backends.cpu import team
 from dtrain.backends.cpu.kernel_function import Arguments, KernelFunction
+from dtrain.backends.cpu.product import has_own_kernel
 from dtrain.backends.cpu.team import Row, Team, rebalanced
+from dtrain.engine import Engine
+from networks import Builder
 
 
 @pytest.mark.parametrize("speeds", [[1, 0.7], [1, 1, 0.5, 1.3]])
@@ -22,10 +27,15 @@ def test_a_thread_that_is_held_up_loses_little_at_once_and_never_all():
     assert shares.min() >= 0.25
 
 
-def test_every_row_is_done_once_however_the_shares_move(monkeypatch):
-    monkeypatch.setattr(team, "_BALANCING_NANOSECONDS", -1)
+@pytest.fixture
+def restless_shares(monkeypatch):
     random = np.random.default_rng(0)
+    monkeypatch.setattr(team, "_BALANCING_NANOSECONDS", -1)
     monkeypatch.setattr(team, "rebalanced", lambda shares, times: random.uniform(0.25, 3, len(shares)))
+    monkeypatch.setattr("dtrain.backends.cpu.recording._CYCLES_PER_PART", 1)
+
+
+def test_every_row_is_done_once_however_the_shares_move(restless_shares):
     f = KernelFunction(np.dtype(np.float32))
     with f.loop(*f.share(f.rows, 3)) as row:
         f.store(f.operand(0), row, f.load(f.operand(0), row, f.element) + 1)
@@ -38,3 +48,15 @@ def test_every_row_is_done_once_however_the_shares_move(monkeypatch):
         wanted[:rows] += 3
 
     np.testing.assert_array_equal(counts, wanted)
+
+
+@pytest.mark.parametrize("name", ["classifier", "bidirectional_lstm", "class_based", "residual_images"])
+def test_shares_change_no_bit(name, restless_shares):
+    net = Builder()
+    criterion, minibatch = CATALOGUE[name](net)
+    # How BLAS rounds depends on the number of threads.
+    thread_counts = (1, 3, 3) if has_own_kernel() else (3, 3, 3)
+    engines = [Engine(net.network, create_backend("cpu", np.float32, threads=n), criterion) for n in thread_counts]
+    for engine in engines:
+        engine.training_step([criterion]).run(minibatch)
+    assert len({engine.gradients.tobytes() for engine in engines}) == 1

@@ -5,7 +5,6 @@ import pytest
 
 from catalogue import CATALOGUE, FRAMES, lstm_layer
 from dtrain.backends import create_backend
-from dtrain.backends.cpu.product import has_own_kernel
 from dtrain.data import narrow
 from dtrain.engine import Engine, Routine
 from dtrain.errors import DtrainError
@@ -148,18 +147,6 @@ def test_vector_functions_are_accurate_over_the_whole_range(operation, dtype):
         routine = Routine(create_backend(kind, dtype), {y: p.apply(operation, x)})
         routine.bind({x: numbers, y: result}).run({axis: len(numbers)})
     np.testing.assert_allclose(*results, rtol=6 * np.finfo(dtype).eps)
-
-
-@pytest.mark.skipif(not has_own_kernel(), reason="how BLAS rounds depends on the size of a thread's share")
-@pytest.mark.parametrize("name", ["classifier", "bidirectional_lstm", "class_based"])
-def test_threads_change_no_bit(name, monkeypatch):
-    monkeypatch.setattr("dtrain.backends.cpu.recording._CYCLES_PER_PART", 1)
-    net = Builder()
-    criterion, minibatch = CATALOGUE[name](net)
-    engines = [Engine(net.network, create_backend("cpu", np.float32, threads=n), criterion) for n in (1, 3)]
-    for engine in engines:
-        engine.training_step([criterion]).run(minibatch)
-    np.testing.assert_array_equal(*(engine.gradients for engine in engines))
 
 
 def test_a_delay_without_sequences_draws_one_warning(caplog):

@@ -127,6 +127,10 @@ class Symbol:
 
     __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
 
+    def pieces(self, size: "Symbol | int") -> "Symbol":
+        """How many pieces of that size it takes to hold this count."""
+        return (self + (size - 1)) // size
+
     def converted(self, element: str, signed: bool = True) -> "Symbol":
         """The same numbers in another element type. Reals are cut off towards zero."""
         source, target = self.type, Type(element, self.type.lanes)

@@ -57,8 +57,9 @@ class _Generator:
         bounds: list[Bounds] = [(0, function.rows), *((0, length) for length in self._shape)]
         shared = self._loop_to_share()
         if shared is not None:
-            # Whole cache lines keep two threads from writing to the same one.
-            bounds[shared] = function.share(bounds[shared][1], 16 if shared == len(self._shape) else 1)
+            # No two threads write to one cache line, and wherever a share ends, the same code computes each element.
+            unit = max(function.line, self._lanes) if shared == len(self._shape) else 1
+            bounds[shared] = function.share(bounds[shared][1], unit)
         for store in self._kernel.stores:
             if self._accumulates_in_memory(store) and store.access.index is None:
                 self._initialize(store, bounds)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.backends.backend import CACHE_LINE
 from dtrain.backends.cpu.assembler import INTEGER, POINTER, Function, Symbol
 from dtrain.backends.cpu.native import address_of, element_type, vector_lanes
 
@@ -15,17 +16,19 @@ from dtrain.backends.cpu.native import address_of, element_type, vector_lanes
 SCRATCH_BYTES = 4 << 20
 # The work of a launch is shared out in this many pieces.
 WHOLE = 1 << 16
-_CACHE_LINE_BYTES = 64
 
 
 class KernelFunction(Function):
-    """Does a share of the work on `rows` rows from `first` on. Threads run their shares side by side."""
+    """Does a share of the work on `rows` rows from `first` on. Threads run their shares side by side.
+
+    A real is an `element` of so many `bits`. A register holds `lanes` of them, and a cache line `line`.
+    """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         super().__init__(POINTER, INTEGER, INTEGER, INTEGER, INTEGER, POINTER)
         self._addresses, self.first, self.rows, *self._edges, self.scratch = self.arguments
         self.element, self.lanes = element_type(dtype), vector_lanes(dtype)
-        self.line = _CACHE_LINE_BYTES // dtype.itemsize
+        self.bits, self.line = 8 * dtype.itemsize, CACHE_LINE // dtype.itemsize
 
     def operand(self, number: Symbol | int) -> Symbol:
         return self.load(self._addresses, number, "ptr")
@@ -58,7 +61,7 @@ class KernelFunction(Function):
 
     def share(self, length: Symbol | int, unit: int = 1) -> tuple[Symbol, Symbol]:
         """Where this thread's share of a range begins and ends. Shares are cut at multiples of `unit`."""
-        units = (self.integer(length) + (unit - 1)) // unit
+        units = self.integer(length).pieces(unit)
         begin, end = (self.minimum((units * edge + WHOLE // 2) // WHOLE * unit, length) for edge in self._edges)
         return begin, end
 

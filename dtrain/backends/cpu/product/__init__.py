@@ -11,7 +11,7 @@ import numpy as np
 from dtrain.backends.cpu.kernel_function import Generated, KernelFunction
 from dtrain.backends.cpu.native import processor_features, vector_lanes
 from dtrain.backends.cpu.product.blas import find_routines, multiply_in_blas
-from dtrain.backends.cpu.product.blocks import multiply_in_blocks
+from dtrain.backends.cpu.product.blocking import multiply_in_blocks
 from dtrain.backends.cpu.product.share import SETTINGS, Share, settings_of
 from dtrain.program.kernels import Product
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dtrain.backends.cpu.assembler import Symbol, Variable
-from dtrain.backends.cpu.kernel_function import KernelFunction
-from dtrain.backends.cpu.product.share import Matrix
+from dtrain.backends.cpu.product.share import Share
 
 # The packed rows of the left operand are interleaved in groups of this many.
 TILE_ROWS = 4
@@ -16,22 +15,20 @@ _PANEL_BYTES = 32 << 10
 
 
 @dataclass(frozen=True)
-class Block:
-    """`left` is (height, depth) and `right` (depth, width). `kept` is where a loop keeps the packed `right`."""
+class Block(Share):
+    """Some rows of a share, and `depth` of its steps from `first_step` on."""
 
-    function: KernelFunction
-    left: Matrix
-    right: Matrix
-    result: Matrix
-    height: Symbol
-    depth: Symbol
-    width: Symbol
-    adds: Symbol  # to the result of earlier blocks
-    kept: Symbol
+    first_step: Symbol
+
+    @property
+    def kept(self) -> Symbol:
+        """Where a loop keeps this part of the right operand packed."""
+        f = self.function
+        return f.at(f.kept, self.first_step * (self.all_columns + f.lanes) + self.first_column * self.depth)
 
     @property
     def tiles(self) -> Symbol:
-        return (self.height + (TILE_ROWS - 1)) // TILE_ROWS
+        return self.height.pieces(TILE_ROWS)
 
     @property
     def panel(self) -> Symbol:
@@ -48,11 +45,11 @@ class Block:
         return self.packed_tile(self.tiles)
 
     def write(self, sums: Sequence[Symbol], target: Symbol, width: Symbol) -> None:
-        """Put vectors into a row of the result, of which the last may reach past `width`."""
+        """Add vectors to what earlier blocks left in a row of the result. The last may reach past `width`."""
         f, totals = self.function, [Variable(vector) for vector in sums]
         last = (len(sums) - 1) * f.lanes
         edge, places = f.first_lanes(width - last, f.lanes), range(0, last + 1, f.lanes)
-        with f.when(self.adds):
+        with f.when(self.first_step > 0):
             for total, place in zip(totals, places, strict=True):
                 total.value += f.load(target, place, f.element, f.lanes, edge if place == last else None)
         for total, place in zip(totals[:-1], places, strict=False):

@@ -38,8 +38,8 @@ def suits_rows(block: Block) -> Symbol:
 def multiply_in_rows(block: Block) -> None:
     f = block.function
     _find_masks(block)
-    vectors = (block.width + (f.lanes - 1)) // f.lanes
-    panels = (vectors + (_VECTORS[-1] - 1)) // _VECTORS[-1]
+    vectors = block.width.pieces(f.lanes)
+    panels = vectors.pieces(_VECTORS[-1])
     with f.loop(0, panels) as number, f.loop(0, block.depth, _SPAN) as step:
         first, last = ((number + end) * vectors // panels * f.lanes for end in (0, 1))
         source, width = block.right.moved(f, step, first), f.minimum(last, block.width) - first

@@ -7,7 +7,7 @@ elements are 0. Both add the same terms in the same order, so the choice changes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dtrain.backends.cpu.assembler import Symbol, Type
+from dtrain.backends.cpu.assembler import Symbol
 from dtrain.backends.cpu.kernel_function import KernelFunction
 from dtrain.backends.cpu.product.block import BLOCK_BYTES, DEPTH, Block
 from dtrain.backends.cpu.product.packing import pack_left
@@ -21,12 +21,11 @@ def multiply_in_blocks(share: Share) -> None:
     # One pass is made even without depth, to write the zeros.
     with (
         _even_blocks(f, f.maximum(share.depth, 1), DEPTH) as (step, depth),
-        _even_blocks(f, share.height, BLOCK_BYTES * 8 // (DEPTH * Type(f.element).bits)) as (row, height),
+        _even_blocks(f, share.height, BLOCK_BYTES * 8 // (DEPTH * f.bits)) as (row, height),
     ):
-        depth = f.minimum(depth, share.depth)
-        kept = f.at(f.kept, step * (share.all_columns + f.lanes) + share.first_column * depth)
         operands = share.left.moved(f, row, step), share.right.moved(f, step, 0), share.result.moved(f, row, 0)
-        block = Block(f, *operands, height, depth, share.width, adds=step > 0, kept=kept)
+        sizes = height, f.minimum(depth, share.depth), share.width
+        block = Block(f, *operands, *sizes, share.first_column, share.all_columns, first_step=step)
         pack_left(block)
         in_rows = suits_rows(block)
         with f.when(in_rows):
@@ -38,7 +37,7 @@ def multiply_in_blocks(share: Share) -> None:
 @contextmanager
 def _even_blocks(f: KernelFunction, whole: Symbol, longest: int) -> Iterator[tuple[Symbol, Symbol]]:
     """The start and length of each of the fewest blocks of about equal length, a multiple of 4."""
-    blocks = f.maximum((whole + (longest - 1)) // longest, 1)
-    length = (whole + blocks * 4 - 1) // (blocks * 4) * 4
+    blocks = f.maximum(whole.pieces(longest), 1)
+    length = whole.pieces(blocks * 4) * 4
     with f.loop(0, whole, length) as start:
         yield start, f.minimum(length, whole - start)

@@ -1,41 +1,19 @@
-"""Direct convolution, and its gradient for the input, which is the same sum with the windows seen from the pixels.
+"""A convolution, and its gradient for the input, which is the same sum with the windows seen from the pixels.
 
 A tile of registers holds one position of several samples. All of its rows then meet the same taps, so padding costs
 neither a copy nor a multiplication, whatever the stride and the number of axes. Only the weights are packed.
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from dtrain.backends.cpu.assembler import Symbol
-from dtrain.backends.cpu.convolution_weights import generate_weight_gradient
-from dtrain.backends.cpu.kernel_function import SCRATCH_BYTES, Generated, KernelFunction
-from dtrain.backends.cpu.windows import Panels, Reach, Tile, flat, pixels_of, unflat, windows_over
+from dtrain.backends.cpu.convolution.tiles import Panels, Tile
+from dtrain.backends.cpu.kernel_function import KernelFunction
+from dtrain.backends.cpu.windows import Reach, flat, pixels_of, unflat, windows_over
 from dtrain.program.windows import Convolution, Windows
 
 
-def generate_convolution(kernel: Convolution, dtype: np.dtype[Any]) -> Generated | None:
-    """None for weights that are not shared, or whose panel is larger than a thread's scratch memory."""
-    if kernel.unshared:
-        return None
-    f = KernelFunction(dtype)
-    room = SCRATCH_BYTES // dtype.itemsize
-    generate = generate_weight_gradient if kernel.result == "weights" else _generate
-    work = math.prod(kernel.shape("output")) * kernel.taps * kernel.channels
-    return Generated(f, work / (2 * f.lanes)) if generate(f, kernel, room) else None
-
-
-def _generate(f: KernelFunction, kernel: Convolution, room: int) -> bool:
-    generator = _Generator(f, kernel)
-    if math.prod(generator.packed_shape) > room:
-        return False
-    generator.generate()
-    return True
-
-
-class _Generator:
+class ImageGenerator:
     def __init__(self, f: KernelFunction, kernel: Convolution) -> None:
         self._function, self._kernel = f, kernel
         self._forward = kernel.result == "output"
@@ -45,7 +23,8 @@ class _Generator:
         self._result = f.operand(2 + kernel.biased)
         self._panels = Panels(f, self._result_shape[-1])
         self._depth = self._source_shape[-1]
-        self.packed_shape = (*map(self._slots, kernel.axes), self._depth, self._panels.width)
+        self._packed_shape = (*map(self._slots, kernel.axes), self._depth, self._panels.width)
+        self.packed_size = math.prod(self._packed_shape)
 
     def _slots(self, axis: Windows) -> int:
         return axis.size if self._forward else min(axis.stride, axis.size) * -(-axis.size // axis.stride)
@@ -59,7 +38,7 @@ class _Generator:
 
     def generate(self) -> None:
         f, lines = self._function, self._result_shape[0]
-        tiles = (f.rows + (self._panels.height - 1)) // self._panels.height
+        tiles = f.rows.pieces(self._panels.height)
         begin, end = f.share(tiles * lines)
         with f.when(begin < end), f.loop(0, self._panels.count) as panel:
             self._pack(panel)
@@ -73,7 +52,7 @@ class _Generator:
         f, kernel, panels = self._function, self._kernel, self._panels
         with f.loop(0, kernel.taps) as number:
             taps = unflat(number, [axis.size for axis in kernel.axes])
-            packed = f.at(f.scratch, flat(f, list(map(self._slot, kernel.axes, taps)), self.packed_shape))
+            packed = f.at(f.scratch, flat(f, list(map(self._slot, kernel.axes, taps)), self._packed_shape))
             matrix = f.at(self._weights, number * (kernel.channels * kernel.maps))
             if self._forward:
                 with f.loop(0, kernel.channels) as channel:
@@ -103,7 +82,7 @@ class _Generator:
     def _accumulate(self, tile: Tile, height: int, reaches: list[Reach], source: Symbol, packed: Symbol) -> None:
         """A loop for each axis that is left. On the last, taps and channels are one run of memory."""
         f, reach, place = self._function, reaches[0], len(self._kernel.axes) - len(reaches)
-        source_step, packed_step = (math.prod(shape[place + 1 :]) for shape in (self._source_shape, self.packed_shape))
+        source_step, packed_step = (math.prod(shape[place + 1 :]) for shape in (self._source_shape, self._packed_shape))
         source = f.at(source, reach.start * source_step)
         packed = f.at(packed, self._slot(self._kernel.axes[place], reach.tap) * packed_step)
         if len(reaches) > 1:

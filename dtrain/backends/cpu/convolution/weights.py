@@ -11,22 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dtrain.backends.cpu.assembler import INTEGER, Symbol, Type, Variable
+from dtrain.backends.cpu.convolution.tiles import Panels, Tile
 from dtrain.backends.cpu.kernel_function import KernelFunction
-from dtrain.backends.cpu.windows import Panels, Tile, flat, floor_divided, unflat
+from dtrain.backends.cpu.windows import flat, floor_divided, unflat
 from dtrain.program.windows import Convolution
 
 _BLOCK_BYTES = 12 << 10
 
 
-def generate_weight_gradient(f: KernelFunction, kernel: Convolution, room: int) -> bool:
-    generator = _Generator(f, kernel)
-    if generator.line_size > room:
-        return False
-    generator.generate()
-    return True
-
-
-class _Generator:
+class WeightsGenerator:
     def __init__(self, f: KernelFunction, kernel: Convolution) -> None:
         self._function, self._kernel = f, kernel
         *self._leading, self._last = kernel.axes
@@ -36,8 +29,9 @@ class _Generator:
         self._tiles = -(-self._run // self._panels.height)
         self._runs = kernel.taps // self._last.size
         self._image_lines = math.prod(axis.count for axis in self._leading)
-        self.line_size = self._last.count * self._panels.width
-        self._block = max(1, _BLOCK_BYTES * 8 // (self.line_size * Type(f.element).bits))
+        self._line_size = self._last.count * self._panels.width
+        self._block = max(1, _BLOCK_BYTES * 8 // (self._line_size * f.bits))
+        self.packed_size = self._block * self._line_size
         # For each line of a block that a run meets: where its pixels start, and its packed gradients.
         self._lines = f.allocate(INTEGER, 2 * self._block)
         self._zero = f.allocate(Type(f.element))
@@ -46,7 +40,7 @@ class _Generator:
     def _groups(self, begin: Symbol, end: Symbol, size: int) -> Iterator[tuple[Symbol, Symbol, Symbol]]:
         """Each group of `size` that a range touches, and the range within it."""
         f = self._function
-        with f.loop(begin // size, (end + (size - 1)) // size) as group:
+        with f.loop(begin // size, end.pieces(size)) as group:
             yield group, f.maximum(begin - group * size, 0), f.minimum(end - group * size, size)
 
     def generate(self) -> None:
@@ -85,7 +79,7 @@ class _Generator:
                 inside &= (pixels[-1] >= 0) & (pixels[-1] < axis.length)
             row = (first + number) // self._image_lines
             f.store(self._lines, listed.value * 2, row * math.prod(shape) + flat(f, pixels, shape))
-            f.store(self._lines, listed.value * 2 + 1, number * self.line_size)
+            f.store(self._lines, listed.value * 2 + 1, number * self._line_size)
             listed.value += inside.converted("i64")
         return listed.value
 
