@@ -109,8 +109,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="the SVG file to write")
     options = parser.parse_args()
-    jobs = {job: measure_job(job, options.data, options.rounds) for job in options.jobs}
-    print(table(jobs, peak_rate()))
+    jobs, rate = {}, peak_rate()
+    for job in options.jobs:
+        jobs[job] = measure_job(job, options.data, options.rounds)
+        rate = max(rate, peak_rate())  # the limit is what the core does in its quietest spell
+    print(table(jobs, rate))
     if options.chart:
         options.chart.write_text(chart(jobs))
 

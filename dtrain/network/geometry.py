@@ -61,15 +61,24 @@ def require_same_layout(node: Node, x: Node) -> None:
     for _ in range(_LONGEST_WAY_BACK):
         if layout := x.image_layout or (x.attributes.get("spatial", True) and x.attributes.get("layout")):
             if (layout == "legacy") != is_legacy(node):
-                raise node.error(
-                    f"its imageLayout is {node.attributes['layout']}, but that of {x.describe()}, which makes its "
-                    f"image, is {layout}; give all image nodes the same imageLayout"
-                )
+                _report_other_layout(node, x, layout)
             return
         alike = [source for source in x.operands if (source.shape, source.sequence_axis) == (x.shape, x.sequence_axis)]
         if not alike or x.operation in _REARRANGING:
             return
         x = alike[0]
+
+
+def _report_other_layout(node: Node, x: Node, layout: str) -> None:
+    """An input's layout only arranges its shape, so one that is declared the other way round may be meant."""
+    error = node.error(
+        f"its imageLayout is {node.attributes['layout']}, but that of {x.describe()}, which makes its image, is "
+        f"{layout}; give all image nodes the same imageLayout"
+    )
+    if not x.image_layout:
+        raise error
+    log.warning("%s", error)
+    x.image_layout = None  # once is enough
 
 
 def extended(node: Node, setting: str, default: Any = None) -> list[Any]:

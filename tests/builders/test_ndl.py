@@ -112,6 +112,12 @@ def test_a_literal_that_cntk_misreads_is_reported(build, caplog):
     assert [message[:19] for message in caplog.messages] == ["net.ndl, line 2: .5"]
 
 
+def test_an_image_input_of_the_other_layout_is_reported_once(build, caplog):
+    build("i = ImageInput(8, 8, 3, imageLayout=CHW)\ny = MaxPooling(Tanh(i), 2, 2, 2, 2)")
+    (message,) = caplog.messages
+    assert "line 3" in message and "legacy, but that of 'i'" in message
+
+
 def test_the_builder_dumps_its_nodes(build):
     build("y = Tanh(x)", "dumpFileName = out/nodes.txt")
     assert "y=Tanh ( x )" in Path("out/nodes.txt").read_text()
@@ -136,7 +142,6 @@ DOUBLING = "M0(v) = Tanh(v)\n" + "".join(f"M{n + 1}(v) = M{n}(M{n}(v))\n" for n 
         ("W = Parameter(x)", "argument 1 is 'x', which is not a whole number"),
         ("y = Plus(x)", "Plus 'y': it has 1 arguments, but takes 2"),
         ("y = Tanh(x, tag=result)", "the tag 'result'"),
-        ("i = ImageInput(8, 8, 3, imageLayout=CHW)\ny = MaxPooling(Tanh(i), 2, 2, 2, 2)", "legacy, but that of 'i'"),
         ("y = CRF(x, x, x)", "CRF .* is not supported"),
         ("y = Times(5, x)", r"Constant\(5\); did you mean Parameter"),
         ("y = Tanh(x\nz = Exp(y)", r"line 2: '\(' is never closed"),
