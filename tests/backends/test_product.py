@@ -8,7 +8,7 @@ from dtrain.backends.backend import Launch
 from dtrain.backends.cpu import product as products
 from dtrain.program.kernels import Product
 
-LENGTHS = st.integers(1, 3) | st.integers(4, 40) | st.integers(41, 140) | st.sampled_from([255, 257, 530])
+LENGTHS = st.integers(1, 3) | st.integers(4, 40) | st.integers(41, 140) | st.sampled_from([257, 384, 530])
 
 
 @pytest.fixture(scope="class", params=["own", "blas"])

@@ -8,10 +8,10 @@ from dtrain.backends.cpu.product.share import Share
 
 # The packed rows of the left operand are interleaved in groups of this many.
 TILE_ROWS = 4
-# A block of the left operand stays in the second-level cache, and a panel of the right one in the first.
-DEPTH = 256
-BLOCK_BYTES = 256 << 10
-_PANEL_BYTES = 32 << 10
+# A block of the left operand stays in the second-level cache, and a panel of the right one mostly in the first.
+DEPTH = 384
+BLOCK_BYTES = 384 << 10
+_PANEL_BYTES = 36 << 10
 
 
 @dataclass(frozen=True)
