@@ -39,12 +39,13 @@ def test_folders_and_patterns_of_any_format_are_read_in_order(source):
     assert ids(opened, "y") == [[0], [1], [0], [0], [1]]
 
 
-def test_a_folder_gives_converted_files_but_no_backups():
+def test_a_folder_gives_converted_files_and_shards_but_no_backups():
     write("data/a.csv", "x\n1\n")
     write("data/a.csv.bak", "x\n1\n")
     write("data/b.csv.gz", gzip.compress(b"x\n2\n"))
     pq.write_table(pa.table({"x": [3]}), "data/c.csv.parquet")
-    assert samples(reader(CONFIG + "file = data; x = []"), "x") == [[1], [2], [3]]
+    write("data/d.csv.001", "x\n4\n")
+    assert samples(reader(CONFIG + "file = data; x = []"), "x") == [[1], [2], [3], [4]]
 
 
 def test_vectors_come_from_lists_of_any_kind():

@@ -11,7 +11,7 @@ from dtrain_readers.sections import NamedFile, dimension, holds, separators
 
 _TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SUFFIXES = {".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc", ".csv", ".tsv"}
-_PACKED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zip", ".lz4", ".zst", ".zstd", ".snappy", ".br", ".brotli"}
+_BACKUP_SUFFIXES = {".bak", ".backup", ".old", ".orig", ".save", ".tmp"}
 _NAMES_SHOWN = 20
 
 
@@ -95,9 +95,10 @@ def is_text(path: Path) -> bool:
     return bool(_TEXT_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:]))
 
 
-def _format_suffix(path: Path) -> str:
-    """That of a.csv and of a.csv.gz is .csv, but a.csv.bak is no part of the data."""
-    return (Path(path.stem) if path.suffix.lower() in _PACKED_SUFFIXES else path).suffix.lower()
+def _is_data(path: Path) -> bool:
+    """a.csv.gz and the shard a.csv.001 are, but a.csv.bak is not."""
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    return not _SUFFIXES.isdisjoint(suffixes) and path.suffix.lower() not in _BACKUP_SUFFIXES
 
 
 def _data_files(folder: Path) -> list[Path]:
@@ -105,7 +106,7 @@ def _data_files(folder: Path) -> list[Path]:
     return [
         path
         for path in sorted(folder.rglob("*"))
-        if _format_suffix(path) in _SUFFIXES
+        if _is_data(path)
         and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
