@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dtrain.config import Block
+from dtrain.config.ranges import check_range
 from dtrain.data import Epoch, Feed
 from dtrain.engine import Step
 from dtrain.network import Node
 from dtrain.parallel import Communicator
 from dtrain.training.figures import Cadence, Figure, Totals, figures_of, format_figures
-from dtrain.training.schedules import read_sizes
 from dtrain.training.splitting import Splitting
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,8 @@ class EvaluationSettings:
     @classmethod
     def read(cls, block: Block) -> "EvaluationSettings":
         """The settings of a `test`, `eval` or `cv` block."""
-        size = read_sizes(block, "minibatchSize", 40960).at(1)
+        size, *_ = block.integers("minibatchSize", [40960]) or [0]  # the rest of a schedule is for training
+        check_range(block, "minibatchSize", [size], lambda size: size >= 1, "1 or more")
         cadence = Cadence(block.count("numMBsToShowResult", 100), block.count("firstMBsToShowResult", 0))
         shown = cadence if block.integer("traceLevel", 0) >= 1 else Cadence()
         return cls(size, block.count("epochSize", 0), shown, Splitting.read(block))

@@ -30,6 +30,10 @@ def test_write_to_standard_output_goes_minibatch_by_minibatch(demo, tmp_path):
     assert "no node 'typo'" in (tmp_path / "log").read_text()
 
 
+def test_testing_heeds_only_the_first_size_of_a_schedule(demo):
+    assert "Final Results" in demo("it=[action=test; file=test.txt; minibatchSize=50:0]", *UNTRAINED).succeeded()
+
+
 def test_a_failed_write_keeps_the_earlier_file(demo, tmp_path):
     demo("command=train:write").succeeded()
     files = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
