@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from dtrain.backends.cpu.assembler import Symbol, Variable
 from dtrain.backends.cpu.product.share import Share
 
-# The packed rows of the left operand are interleaved in groups of this many.
-TILE_ROWS = 4
+# With an operand from the left and three from the right, a tile of the result fills the 16 registers of AVX2.
+TILE_ROWS, TILE_VECTORS = 4, 3
 # A block of the left operand stays in the second-level cache, and a panel of the right one mostly in the first.
 DEPTH = 384
 BLOCK_BYTES = 384 << 10
-_PANEL_BYTES = 36 << 10
+PANEL_VECTORS = DEPTH * TILE_VECTORS
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Block(Share):
     def packed_tile(self, tile: Symbol | int) -> Symbol:
         """Each is a cache line longer than it needs to be, which keeps tiles out of each other's cache sets."""
         f = self.function
-        return f.at(f.address(f.scratch, _PANEL_BYTES, "i8"), (self.depth * TILE_ROWS + f.line) * tile)
+        return f.at(f.scratch, (self.depth * TILE_ROWS + f.line) * tile + PANEL_VECTORS * f.lanes)
 
     @property
     def spare(self) -> Symbol:

@@ -6,7 +6,7 @@ takes a load for each multiply-add, which the first-level cache can just supply.
 """
 
 from dtrain.backends.cpu.assembler import INTEGER, Symbol, Variable
-from dtrain.backends.cpu.product.block import DEPTH, TILE_ROWS, Block
+from dtrain.backends.cpu.product.block import DEPTH, PANEL_VECTORS, TILE_ROWS, Block
 from dtrain.backends.cpu.product.packing import pack_right
 from dtrain.backends.cpu.product.share import Matrix
 
@@ -14,6 +14,7 @@ from dtrain.backends.cpu.product.share import Matrix
 _SPAN = 64
 # Any width from the least on can be cut into panels within this range.
 _VECTORS = range(7, 14)
+assert _SPAN * _VECTORS[-1] <= PANEL_VECTORS
 # With more of the left operand filled, tiles are faster.
 _MOST_FILLED = 0.6
 _SAMPLES = 64

@@ -6,11 +6,9 @@ loop the panels are packed once for all steps.
 """
 
 from dtrain.backends.cpu.assembler import Symbol, Variable
-from dtrain.backends.cpu.product.block import TILE_ROWS, Block
+from dtrain.backends.cpu.product.block import TILE_ROWS, TILE_VECTORS, Block
 from dtrain.backends.cpu.product.packing import pack_right
 
-# With an operand from the left and three from the right, a tile fills the 16 registers of AVX2.
-_TILE_VECTORS = 3
 _UNROLL = 8
 _FRACTION_BITS = 16
 
@@ -23,7 +21,7 @@ def multiply_in_tiles(block: Block) -> None:
         f.leave_unless(column < block.width, done)
         left_over = (block.width - column + (f.lanes - 1)) // f.lanes
         # A tile one vector wide runs at half speed, so four are taken as two and two.
-        vectors = f.select(left_over.equals(4), 2, f.minimum(left_over, _TILE_VECTORS))
+        vectors = f.select(left_over.equals(4), 2, f.minimum(left_over, TILE_VECTORS))
         _Panel(block, column, f.minimum(block.width - column, vectors * f.lanes)).multiply(vectors)
         next_column.value = column + vectors * f.lanes
 
@@ -41,12 +39,12 @@ class _Panel:
     def multiply(self, vectors: Symbol) -> None:
         f, block = self._function, self._block
         # Where packing is a plain copy, the first tile does it on the way, in the shadow of its arithmetic.
-        on_the_way = ~f.is_repeat & ~self._source.down.equals(1) & self._width.equals(_TILE_VECTORS * f.lanes)
+        on_the_way = ~f.is_repeat & ~self._source.down.equals(1) & self._width.equals(TILE_VECTORS * f.lanes)
         with f.when(on_the_way):
-            self._tile(f.integer(0), _TILE_VECTORS, packs=True)
+            self._tile(f.integer(0), TILE_VECTORS, packs=True)
         with f.when(~on_the_way & ~f.is_repeat):
             pack_right(f, self._source, block.depth, self._width, self._packed)
-        for count in range(1, _TILE_VECTORS + 1):
+        for count in range(1, TILE_VECTORS + 1):
             with f.when(vectors.equals(count)), f.loop(on_the_way.converted("i64"), block.tiles) as tile:
                 self._tile(tile, count, packs=False)
 
@@ -86,7 +84,7 @@ class _Panel:
 
     def _prefetcher_of_next_panel(self) -> "_Prefetcher":
         f, depth, source = self._function, self._block.depth, self._source
-        full, following = _TILE_VECTORS * f.lanes, source.moved(f, 0, self._width).start
+        full, following = TILE_VECTORS * f.lanes, source.moved(f, 0, self._width).start
         # A row of a panel ends in two cache lines, and this panel has brought in any line before them.
         of_rows = f.at(following, full - 1 - f.line), depth, source.down, f.integer(0)
         of_columns = following, f.integer(full), source.across, depth
