@@ -80,9 +80,8 @@ class Team:
 
 def rebalanced(shares: NDArray[np.float64], times: NDArray[np.int64]) -> NDArray[np.float64]:
     """Shares with a mean of about 1, moved towards those with which all threads would have taken the same time."""
-    moved: NDArray[np.float64] = shares * np.sqrt(np.median(times) / times.clip(1)).clip(
-        1 / _LARGEST_CHANGE, _LARGEST_CHANGE
-    )
+    speeds = np.median(times) / times.clip(1)
+    moved: NDArray[np.float64] = shares * np.sqrt(speeds).clip(1 / _LARGEST_CHANGE, _LARGEST_CHANGE)
     return (moved / float(moved.mean())).clip(_SMALLEST_SHARE)
 
 

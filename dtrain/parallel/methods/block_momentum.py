@@ -84,19 +84,19 @@ class BlockMomentum(BlockStrategy):
         self._start = backend.zeros(len(group.values))
         backend.copy(self._start, group.values)
         self._momentum = backend.zeros(1)
-        self._elements = p.Axis("elements")
+        elements = p.Axis("elements")
 
         values, start, change, filtered = (
-            p.external(name, (), self._elements) for name in ("values", "start", "change", "filtered")
+            p.external(name, (), elements) for name in ("values", "start", "change", "filtered")
         )
         momentum = p.external("momentum", ())
         new_filtered = momentum * filtered + (1 - momentum) * method.learning_rate * change
         new_values = start - ((1 + momentum) * new_filtered if method.nesterov else new_filtered)
         arrays = {values: group.values, start: self._start, change: group.gradients}
-        self._subtract = Routine(backend, {change: start - values}).bind(arrays)
-        self._filter = Routine(backend, {filtered: new_filtered, values: new_values}).bind(
-            {**arrays, filtered: group.lasting["filtered_change"], momentum: self._momentum}
-        )
+        rows = {elements: len(group.values)}
+        self._subtract = Routine(backend, {change: start - values}).bind(arrays).recorded(rows)
+        arrays |= {filtered: group.lasting["filtered_change"], momentum: self._momentum}
+        self._filter = Routine(backend, {filtered: new_filtered, values: new_values}).bind(arrays).recorded(rows)
 
     def state(self) -> State:
         state = super().state()
@@ -110,7 +110,7 @@ class BlockMomentum(BlockStrategy):
             super().restore(states)
 
     def _merge(self, total_samples: int) -> None:
-        self._subtract.run({self._elements: len(self._start)})
+        self._subtract()
         self._sum(self._group.gradients)
         self._apply_change(self._group.communicator.size)
 
@@ -125,7 +125,7 @@ class BlockMomentum(BlockStrategy):
     def _apply_change(self, ranks: int) -> None:
         backend = self._group.backend
         backend.upload(self._momentum, np.array([self._method.momentum(ranks)], backend.dtype))
-        self._filter.run({self._elements: len(self._start)})
+        self._filter()
         backend.copy(self._start, self._group.values)
         if self._method.reset_update_state:
             self.learner.reset_update_state()

@@ -30,17 +30,17 @@ class ModelAveraging(BlockStrategy):
 
     def __init__(self, learner: Learner, group: Group, size: BlockSize) -> None:
         super().__init__(learner, group, size)
-        self._elements = p.Axis("elements")
+        elements = p.Axis("elements")
         self._weight = group.backend.zeros(1)
-        values, weight = p.external("values", (), self._elements), p.external("weight", ())
+        values, weight = p.external("values", (), elements), p.external("weight", ())
         routine = Routine(group.backend, {values: values * weight})
-        self._weigh = routine.bind({values: group.values, weight: self._weight})
+        self._weigh = routine.bind({values: group.values, weight: self._weight}).recorded({elements: len(group.values)})
 
     def _merge(self, total_samples: int) -> None:
         group = self._group
         weight = self._samples / total_samples if total_samples else 1 / group.communicator.size
         group.backend.upload(self._weight, np.array([weight], group.backend.dtype))
-        self._weigh.run({self._elements: len(group.values)})
+        self._weigh()
         self._sum(group.values)
 
     def _merge_saved(self, states: Sequence[SavedState]) -> None:
