@@ -14,7 +14,7 @@ def test_a_killed_rank_and_then_a_stop_end_in_the_unbroken_model(tmp_path, dtrai
     dtrain(*long_demo(tmp_path, "whole"), ranks=2).succeeded()
     command = launch("--", *long_demo(tmp_path, "broken"))
     with in_background(command, tmp_path) as launcher:
-        wait_for((tmp_path / "broken/spirals.dnn.1.ckp").exists)
+        wait_for((tmp_path / "broken/spirals.dnn.1").exists)  # the model, not its checkpoint, ends an epoch
         psutil.Process(launcher.pid).children(recursive=True)[-1].kill()
         wait_for(lambda: "restart 1" in (tmp_path / "console.txt").read_text())
         wait_for((tmp_path / "broken/spirals.dnn.3").exists)
