@@ -15,6 +15,7 @@ from dtrain.actions.rehearsal import Rehearsal
 from dtrain.backends import Backend
 from dtrain.builders import find_builder
 from dtrain.config import Block
+from dtrain.config.commands import sgd_block
 from dtrain.data import Epoch, Purpose
 from dtrain.engine import Engine, Request
 from dtrain.formats import load_model, save_model
@@ -196,12 +197,6 @@ class _JobObserver(Observer):
 
     def epoch_validated(self, epoch: int, figures: list[Figure]) -> None:
         self._context.results[-1].validation = figures
-
-
-def sgd_block(block: Block) -> Block:
-    """A block `optimizer` takes the place of `SGD`. Any other value of that name is just a variable."""
-    optimizer = block.find("optimizer")
-    return optimizer.block() if optimizer and optimizer.is_block else block.block("SGD")
 
 
 def _build(block: Block, context: Context) -> Network:

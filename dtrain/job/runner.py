@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from dtrain.actions.context import Context, Supplied
 from dtrain.config import Block, format_config
+from dtrain.config.commands import command_names
 from dtrain.config.ranges import read_real
 from dtrain.errors import DtrainError
 from dtrain.files import replacing
@@ -19,7 +20,7 @@ from dtrain.job.devices import Devices
 from dtrain.job.inputs import check_inputs
 from dtrain.job.log import JobLog
 from dtrain.job.progress import ProgressTracing
-from dtrain.job.tasks import Task, command_names, plan_tasks
+from dtrain.job.tasks import Task, plan_tasks
 from dtrain.job.threads import choose_threads
 from dtrain.parallel import Communicator, SingleCommunicator
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dtrain.actions.table import ACTIONS, Action
 from dtrain.config import Block
+from dtrain.config.commands import sgd_block
 from dtrain.errors import suggestion
 
 
@@ -40,10 +41,6 @@ class Task:
         return _training(self.block) if self.action.trains else None
 
 
-def command_names(top: Block) -> list[str]:
-    return top.texts("command", ["train"])
-
-
 def plan_tasks(top: Block, commands: Sequence[str]) -> list[Task]:
     """Fetches every command's block, so that a mistake in the last one stops the job before the first has run."""
     tasks = []
@@ -66,7 +63,5 @@ def _command_block(top: Block, command: str) -> Block:
 
 
 def _training(block: Block) -> Training:
-    from dtrain.actions.train import sgd_block  # which a job without training need not import
-
     sgd = sgd_block(block)
     return Training(sgd.output_path("modelPath"), sgd.count("maxEpochs"), block.boolean("makeMode", True))

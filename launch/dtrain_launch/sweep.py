@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dtrain.config.commands import command_names, sgd_block
 from dtrain.errors import DtrainError
 from dtrain_launch.settings import Place, Settings, override, override_everywhere, read_settings
 
@@ -82,14 +83,12 @@ def _written_models(settings: Settings) -> set[str]:
     if top is None:
         return set()
     models = set()
-    for name in top.texts("command", ["train"]):
+    for name in command_names(top):
         with suppress(DtrainError):  # the job itself will say what is wrong
             block = top.block(name)
             models |= {block.text("outputModelPath", ""), block.text("newModelPath", "")}
             if re.search("train|adapt", block.text("action", "train"), re.IGNORECASE):
-                optimizer = block.find("optimizer")  # which may be just a variable
-                sgd = optimizer.block() if optimizer and optimizer.is_block else block.block("SGD")
-                models.add(sgd.text("modelPath"))
+                models.add(sgd_block(block).text("modelPath"))
     return models
 
 

@@ -18,13 +18,14 @@ from dtrain.commands.check.summary import Summaries
 from dtrain.commands.check.unread import unread_key_warnings
 from dtrain.commands.output import show
 from dtrain.config import Block
+from dtrain.config.commands import command_names
 from dtrain.errors import DtrainError
 from dtrain.formats.drafts import Drafts, drafting
 from dtrain.job import JobLog
 from dtrain.job.devices import DeviceSettings
 from dtrain.job.inputs import Written, missing_inputs, output_paths
 from dtrain.job.runner import JobSettings, is_parallel
-from dtrain.job.tasks import Task, command_names, plan_tasks
+from dtrain.job.tasks import Task, plan_tasks
 from dtrain.job.threads import choose_threads
 from dtrain.monitoring.amounts import counted
 from dtrain.parallel import Communicator, SingleCommunicator
