@@ -136,7 +136,7 @@ def _fault(data: StreamData, rows: int, dimension: int) -> str:
     if count_rows(data) != rows:
         return f"{count_rows(data)} rows, not {rows}"
     if isinstance(data, np.ndarray):
-        return ""  # a subclass may widen it in `minibatches`, and a wrong width fails when it is fed
+        return ""  # a subclass may widen it in `minibatches`, and the engine checks the width
     indices, least = (data.indices, -1) if isinstance(data, Categories) else (data.columns, 0)
     for index in (indices.min(), indices.max()) if indices.size else ():
         if not least <= index < dimension:

@@ -40,7 +40,10 @@ class StepBatch:
                 )
 
     def stream(self, node: Node) -> StreamData:
-        return self._minibatch.streams[node.name]
+        data, rows = self._minibatch.streams[node.name], self._minibatch.layouts[node.name].rows
+        if isinstance(data, np.ndarray) and data.size != rows * node.size:
+            raise node.error(f"the reader gave it an array of the shape {data.shape}, not {(rows, node.size)}")
+        return data
 
     def layout(self, axis: Axis) -> Layout:
         return self._layouts.get(axis) or self._lowering.layouts[axis](self)

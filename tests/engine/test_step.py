@@ -34,6 +34,15 @@ def test_shares_add_up_to_the_whole_with_dropout_and_a_penalty(kind):
     np.testing.assert_allclose(step.totals(), whole_totals)
 
 
+def test_dense_data_of_the_wrong_width_names_its_input():
+    net = Builder()
+    output = net.Sigmoid(net.input(3, name="x"))
+    net.network.validate()
+    step = Engine(net.network, create_backend("reference", np.float64)).inference_step(outputs=[output])
+    with pytest.raises(DtrainError, match=r"'x'.*the shape \(6, 2\), not \(6, 3\)"):
+        step.run(Minibatch({"x": np.ones((6, 2))}, {"x": Layout.frames(6)}, 6, 6))
+
+
 def piece_of(data, first, last, lanes=range(3)):
     """Steps `first` to `last` of sequences of 9 steps, one in each lane."""
     sequences = np.array([(lane, -first, 9 - first, 9 * number) for lane, number in enumerate(lanes)])
