@@ -50,7 +50,7 @@ class Runtime:
     def __init__(self, gpus, capacity, eager_sides):
         self.gpus, self.capacity, self.eager_sides = gpus, capacity, eager_sides
         self.counts = Counter()
-        self.allocations, self._pinned, self._freed = {}, {}, set()
+        self.allocations, self._pinned, self._freed = {}, {}, {}
         self._handles, self._numbers = {}, itertools.count(1 << 40)
         self._thread = threading.local()
         self._next_stream_is_main = True
@@ -96,7 +96,7 @@ class Runtime:
         return _bytes_at(address, size)
 
     def refuse_freed(self, addresses):
-        assert self._freed.isdisjoint(addresses), "a kernel runs on memory that has been freed"
+        assert self._freed.keys().isdisjoint(addresses), "a kernel runs on memory that has been freed"
 
     def check_margins(self):
         for memory in list(self.allocations.values()):
@@ -124,13 +124,12 @@ class Runtime:
         if size > self.memGetInfo()[0]:
             raise self.CUDARuntimeError(2)
         self.counts["allocations"] += 1
-        address = _allocate(self.allocations, size)
-        self._freed.discard(address)
-        return address
+        return _allocate(self.allocations, size)
 
     def free(self, ptr):
-        _check_margins(self.allocations.pop(ptr))
-        self._freed.add(ptr)
+        """The memory is kept. Were it used again, a slice of a live array could begin at a freed address."""
+        self._freed[ptr] = self.allocations.pop(ptr)
+        _check_margins(self._freed[ptr])
 
     def hostAlloc(self, size, flags):
         return _allocate(self._pinned, size)
