@@ -13,10 +13,9 @@ from dtrain.errors import DtrainError
 from dtrain_launch.settings import Place, Settings, override, override_everywhere, read_settings
 
 MAXIMUM_TASKS = 1000
-_OUTPUT_KEYS = {
-    *("stderr", "donefile", "tensorboardlogdir"),
-    *("outputpath", "outputfile", "outputdotfile", "dumpfilename", "dbnmodelpath"),
-}
+_OUTPUT_KEYS = {"stderr", "donefile", "tensorboardlogdir", "outputpath", "outputfile", "outputdotfile", "dumpfilename"}
+# Each of these actions reads the key that the other writes.
+_CONVERTED_KEYS = {"convertdbn": "modelPath", "exportdbn": "dbnModelPath"}
 _LONGEST_NAME = 100
 
 
@@ -87,8 +86,11 @@ def _written_models(settings: Settings) -> set[str]:
         with suppress(DtrainError):  # the job itself will say what is wrong
             block = top.block(name)
             models |= {block.text("outputModelPath", ""), block.text("newModelPath", "")}
-            if re.search("train|adapt", block.text("action", "train"), re.IGNORECASE):
-                models.add(sgd_block(block).text("modelPath"))
+            for action in map(str.lower, block.texts("action", None) or ["train"]):
+                if action in ("train", "trainrnn", "adapt"):
+                    models.add(sgd_block(block).text("modelPath"))
+                elif action in _CONVERTED_KEYS:
+                    models.add(block.text(_CONVERTED_KEYS[action]))
     return models
 
 

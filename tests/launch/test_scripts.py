@@ -177,6 +177,11 @@ def test_a_sweep_reaches_into_blocks_and_gives_each_task_its_files(cluster):
             ["command=tag", "tag=[action=write; reader=[file=in]; writer=[tags=[file=tags]]]"],
             ['tag=[writer=[tags=[file="1_x-2/tags"]]]'],
         ),
+        (
+            ["command=convert:other", "convert=[action=convertdbn; dbnModelPath=old.dbn; modelPath=given.dnn]"],
+            ['convert=[modelPath="1_x-2/given.dnn"]', 'other=[modelPath="1_x-2/given.dnn"]'],
+        ),
+        (["command=ship", "ship=[action=exportDBN; dbnModelPath=new.dbn]"], ['ship=[dbnModelPath="1_x-2/new.dbn"]']),
     ],
 )
 def test_a_sweep_moves_what_its_commands_write_and_nothing_else(cluster, job, moved):
