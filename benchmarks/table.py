@@ -29,6 +29,7 @@ SET_UPS = {
     "PyTorch, 2 threads": ("torch", 1, 2),
     "PyTorch, DDP on 2 ranks": ("torch", 2, 1),
 }
+CORES = {1: "one core", 2: "two cores"}
 Results = dict[str, Measurement]
 
 
@@ -46,17 +47,17 @@ def measure_job(job: str, data: str, rounds: int) -> Results:
     return {name: Measurement(*map(statistics.median, zip(*measured, strict=True))) for name, measured in runs.items()}
 
 
+def fastest(results: Results, cores: int, ours: bool) -> float:
+    """The seconds of the best of dtrain's set-ups on at most so many cores, or of PyTorch's."""
+    return min(
+        results[name].seconds
+        for name, (program, ranks, threads) in SET_UPS.items()
+        if ranks * threads <= cores and (program == "dtrain") == ours
+    )
+
+
 def speed_up(results: Results, cores: int) -> float:
-    """The best of PyTorch's set-ups on so many cores, over the best of dtrain's."""
-
-    def best(ours: bool) -> float:
-        return min(
-            results[name].seconds
-            for name, (program, ranks, threads) in SET_UPS.items()
-            if ranks * threads == cores and (program == "dtrain") == ours
-        )
-
-    return best(ours=False) / best(ours=True)
+    return fastest(results, cores, ours=False) / fastest(results, cores, ours=True)
 
 
 def peak_rate() -> float:
@@ -72,11 +73,12 @@ def peak_rate() -> float:
 
 def table(jobs: dict[str, Results], rate: float) -> str:
     rows = {f"{name}, seconds an epoch": [f"{job[name].seconds:.2f}" for job in jobs.values()] for name in SET_UPS}
-    for cores, label in ((1, "one core"), (2, "two cores")):
+    for cores, label in CORES.items():
         rows[f"**Speed-up on {label}**"] = [f"**{speed_up(job, cores):.2f}**" for job in jobs.values()]
-    rows[f"dtrain's share of {2 * rate / 1e9:.0f} GFLOP/s, one core"] = [
-        f"{MULTIPLY_ADDS[name] / rate / job['dtrain'].seconds:.0%}" for name, job in jobs.items()
-    ]
+    for cores, label in CORES.items():
+        rows[f"dtrain's share of {2 * cores * rate / 1e9:.0f} GFLOP/s, {label}"] = [
+            f"{MULTIPLY_ADDS[name] / (cores * rate) / fastest(job, cores, ours=True):.0%}" for name, job in jobs.items()
+        ]
     for name in ("dtrain", "PyTorch"):
         rows[f"{name}, peak memory in MB"] = [f"{job[name].megabytes:.0f}" for job in jobs.values()]
     lines = [["", *(f"`{name}`" for name in jobs)], ["---", *["--:"] * len(jobs)]]
@@ -91,12 +93,12 @@ def chart(jobs: dict[str, Results]) -> str:
     for row, (name, job) in enumerate(jobs.items()):
         top = 36 + 48 * row
         parts.append(f'<text x="{left - 10}" y="{top + 23}" text-anchor="end">{name}</text>')
-        for cores, label, colour in ((1, "one core", "#2563a8"), (2, "two cores", "#6fb1e8")):
+        for (cores, label), colour in zip(CORES.items(), ("#2563a8", "#6fb1e8"), strict=True):
             ratio, y = speed_up(job, cores), top + 19 * (cores - 1)
             parts.append(f'<rect x="{left}" y="{y}" width="{ratio * scale:.0f}" height="17" fill="{colour}"/>')
             parts.append(f'<text x="{left + ratio * scale + 6:.0f}" y="{y + 13}">{ratio:.2f} on {label}</text>')
     parts.append(f'<path d="M{left + scale} 30V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
-    width = left + scale * max(speed_up(job, cores) for job in jobs.values() for cores in (1, 2)) + 130
+    width = left + scale * max(speed_up(job, cores) for job in jobs.values() for cores in CORES) + 130
     frame = f'width="{width:.0f}" height="{bottom + 6}" font-family="sans-serif" font-size="13"'
     background = '<rect width="100%" height="100%" fill="white"/>'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', background, *parts, "</svg>\n"])
