@@ -86,7 +86,7 @@ def _written_models(settings: Settings) -> set[str]:
         with suppress(DtrainError):  # the job itself will say what is wrong
             block = top.block(name)
             models |= {block.text("outputModelPath", ""), block.text("newModelPath", "")}
-            for action in map(str.lower, block.texts("action", None) or ["train"]):
+            for action in map(str.lower, block.texts("action", []) or ["train"]):
                 if action in ("train", "trainrnn", "adapt"):
                     models.add(sgd_block(block).text("modelPath"))
                 elif action in _CONVERTED_KEYS:
