@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dtrain.monitoring.terminal import StatusLine
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from dtrain.backends import Backend
     from dtrain.config import Block
     from dtrain.data import IDataReader, Purpose, ReaderContext

@@ -71,3 +71,11 @@ ACTIONS: Mapping[str, Action] = {
     ),
     "devtest": Action("devtest", on_all_ranks=True),
 }
+
+
+def command_actions(command: Block) -> list[tuple[str, Action]]:
+    """Each with its name as the job spells it."""
+    names = command.texts("action", None)
+    if not names:
+        return [("train", _TRAIN)]
+    return list(zip(names, command.require("action").choices(ACTIONS), strict=True))

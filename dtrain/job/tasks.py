@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dtrain.actions.table import ACTIONS, Action
+from dtrain.actions.table import Action, command_actions
 from dtrain.config import Block
 from dtrain.config.commands import sgd_block
 from dtrain.errors import suggestion
@@ -46,10 +46,7 @@ def plan_tasks(top: Block, commands: Sequence[str]) -> list[Task]:
     tasks = []
     for command in commands:
         block = _command_block(top, command)
-        names = block.texts("action", None)
-        actions = block.require("action").choices(ACTIONS) if names else [ACTIONS["train"]]
-        for name, action in zip(names or ["train"], actions, strict=True):
-            tasks.append(Task(command, name, action, block))
+        tasks += [Task(command, name, action, block) for name, action in command_actions(block)]
     return tasks
 
 

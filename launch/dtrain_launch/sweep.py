@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dtrain.actions.table import command_actions
 from dtrain.config.commands import command_names, sgd_block
 from dtrain.errors import DtrainError
 from dtrain_launch.settings import Place, Settings, override, override_everywhere, read_settings
 
 MAXIMUM_TASKS = 1000
 _OUTPUT_KEYS = {"stderr", "donefile", "tensorboardlogdir", "outputpath", "outputfile", "outputdotfile", "dumpfilename"}
-# Each of these actions reads the key that the other writes.
-_CONVERTED_KEYS = {"convertdbn": "modelPath", "exportdbn": "dbnModelPath"}
 _LONGEST_NAME = 100
 
 
@@ -85,12 +84,13 @@ def _written_models(settings: Settings) -> set[str]:
     for name in command_names(top):
         with suppress(DtrainError):  # the job itself will say what is wrong
             block = top.block(name)
+            # These count under any action, since an edit script may take them as variables.
             models |= {block.text("outputModelPath", ""), block.text("newModelPath", "")}
-            for action in map(str.lower, block.texts("action", []) or ["train"]):
-                if action in ("train", "trainrnn", "adapt"):
+            for _, action in command_actions(block):
+                outputs = set(action.writes) - set(action.reads)
+                models |= {block.text(key, "") for key in outputs if key.lower().endswith("modelpath")}
+                if action.trains:
                     models.add(sgd_block(block).text("modelPath"))
-                elif action in _CONVERTED_KEYS:
-                    models.add(block.text(_CONVERTED_KEYS[action]))
     return models
 
 
